@@ -1,0 +1,6 @@
+//! Client tests, by topic. One program, so that it links once.
+
+mod hiding;
+mod operations;
+mod policies;
+mod reaper;

@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: finds the server named by PG_CONFIG and sets up cargo to build against it.
+set -euo pipefail
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cd "$ROOT"
+
+PG_CONFIG=$(command -v "${PG_CONFIG:-pg_config}")
+PG_MAJOR=$("$PG_CONFIG" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
+VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+FEATURES=(--no-default-features --features "pg$PG_MAJOR")
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$ROOT/target}
+
+# Private copies of servers live outside the checkout, because a root user's checkout may be closed to the account
+# that runs the server. The path stays the same between runs, because a new one makes pgrx rebuild its bindings.
+WORK=${PG_TTL_WORK:-/var/tmp/pg_ttl-$(id -u)}
+mkdir -p "$WORK"
+if [ -L "$WORK" ] || [ ! -O "$WORK" ]; then
+    echo "$WORK belongs to another user; set PG_TTL_WORK to a directory of your own" >&2
+    exit 1
+fi
+chmod 755 "$WORK"
+
+# PostgreSQL finds its files relative to its programs, so a copy that keeps their paths is a server of its own.
+STAGE=$WORK/$("$PG_CONFIG" | cksum | cut -d' ' -f1)
+STAGE_BINDIR=$STAGE$("$PG_CONFIG" --bindir)
+export PGRX_PG_CONFIG_PATH=$STAGE_BINDIR/pg_config
+
+# conda-forge's PostgreSQL 18 includes xlocale.h, which glibc folded into locale.h.
+mkdir -p "$WORK/include"
+[ -e "$WORK/include/xlocale.h" ] || echo '#include <locale.h>' >"$WORK/include/xlocale.h"
+CPATH=$WORK/include:$("$PG_CONFIG" --includedir)
+export CPATH
+
+stage_server() {
+    local part dir
+    for part in bindir pkglibdir sharedir includedir-server; do
+        dir=$("$PG_CONFIG" "--$part")
+        mkdir -p "$STAGE$dir"
+        cp -Ru --preserve=timestamps "$dir/." "$STAGE$dir"
+    done
+    chmod -R a+rX "$STAGE"
+}
+
+# The extension's install script, on standard output.
+schema() {
+    cat sql/{schema,functions,views,checks}.sql
+}
+
+# install_files PROFILE LIBRARY_DIR EXTENSION_DIR: builds the extension and copies its files.
+install_files() {
+    local profile=$1 lib=$2 ext=$3 output=$CARGO_TARGET_DIR/${1/#dev/debug}
+    cargo build --locked --lib --profile "$profile" "${FEATURES[@]}"
+    mkdir -p "$lib" "$ext"
+    install -m 755 "$output/libpg_ttl.so" "$lib/pg_ttl.so"
+    sed "s/@CARGO_VERSION@/$VERSION/" pg_ttl.control | install -m 644 /dev/stdin "$ext/pg_ttl.control"
+    schema | install -m 644 /dev/stdin "$ext/pg_ttl--$VERSION.sql"
+    find sql -name 'pg_ttl--*--*.sql' -exec install -m 644 {} "$ext" \;
+}
+
+# stage_extension PROFILE: a private copy of the server with the extension installed.
+stage_extension() {
+    stage_server
+    install_files "$1" "$("$PGRX_PG_CONFIG_PATH" --pkglibdir)" "$("$PGRX_PG_CONFIG_PATH" --sharedir)/extension"
+    export PG_TTL_BINDIR=$STAGE_BINDIR
+}
