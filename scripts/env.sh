@@ -21,10 +21,10 @@ if [ -L "$WORK" ] || [ ! -O "$WORK" ]; then
 fi
 chmod 755 "$WORK"
 
-# PostgreSQL finds its files relative to its programs, so a copy that keeps their paths is a server of its own.
+# The build reads this copy's headers, and the pgrx harness installs into it.
 STAGE=$WORK/$("$PG_CONFIG" | cksum | cut -d' ' -f1)
-STAGE_BINDIR=$STAGE$("$PG_CONFIG" --bindir)
-export PGRX_PG_CONFIG_PATH=$STAGE_BINDIR/pg_config
+BINDIR=$("$PG_CONFIG" --bindir)
+export PGRX_PG_CONFIG_PATH=$STAGE$BINDIR/pg_config
 
 # conda-forge's PostgreSQL 18 includes xlocale.h, which glibc folded into locale.h.
 mkdir -p "$WORK/include"
@@ -32,14 +32,17 @@ mkdir -p "$WORK/include"
 CPATH=$WORK/include:$("$PG_CONFIG" --includedir)
 export CPATH
 
-stage_server() {
+# copy_server DIR: PostgreSQL finds its files relative to its programs, so a copy that keeps their paths is a server
+# of its own.
+copy_server() {
     local part dir
     for part in bindir pkglibdir sharedir includedir-server; do
         dir=$("$PG_CONFIG" "--$part")
-        mkdir -p "$STAGE$dir"
-        cp -Ru --preserve=timestamps "$dir/." "$STAGE$dir"
+        mkdir -p "$1$dir"
+        (cd "$dir" && find . -name '*pg_ttl*' -prune -o ! -type d -print0 |
+            xargs -0 cp -Pu --parents --preserve=timestamps -t "$1$dir")
     done
-    chmod -R a+rX "$STAGE"
+    chmod -R a+rX "$1"
 }
 
 # The extension's install script, on standard output.
@@ -50,6 +53,7 @@ schema() {
 # install_files PROFILE LIBRARY_DIR EXTENSION_DIR: builds the extension and copies its files.
 install_files() {
     local profile=$1 lib=$2 ext=$3 output=$CARGO_TARGET_DIR/${1/#dev/debug}
+    copy_server "$STAGE"
     cargo build --locked --lib --profile "$profile" "${FEATURES[@]}"
     mkdir -p "$lib" "$ext"
     install -m 755 "$output/libpg_ttl.so" "$lib/pg_ttl.so"
@@ -58,9 +62,11 @@ install_files() {
     find sql -name 'pg_ttl--*--*.sql' -exec install -m 644 {} "$ext" \;
 }
 
-# stage_extension PROFILE: a private copy of the server with the extension installed.
+# stage_extension PROFILE: a private copy of the server with the extension installed, whose programs are in
+# PG_TTL_BINDIR.
 stage_extension() {
-    stage_server
-    install_files "$1" "$("$PGRX_PG_CONFIG_PATH" --pkglibdir)" "$("$PGRX_PG_CONFIG_PATH" --sharedir)/extension"
-    export PG_TTL_BINDIR=$STAGE_BINDIR
+    export PG_TTL_BINDIR=$STAGE-$1$BINDIR
+    copy_server "$STAGE-$1"
+    install_files "$1" "$("$PG_TTL_BINDIR/pg_config" --pkglibdir)" "$("$PG_TTL_BINDIR/pg_config" --sharedir)/extension"
+    chmod -R a+rX "$STAGE-$1"
 }

@@ -1,0 +1,126 @@
+//! `ttl.disable`, `ttl.pause`, `ttl.resume`, `ttl.reap` and `ttl.reset_stats`.
+
+use std::cell::Cell;
+
+use super::change::{announce_return, lock_tables};
+use super::{check_not_inherited, check_owner, covering_policy, owned_table, policy_to_change, table_to_change};
+use crate::catalog::{archive, family, health, status, triggers, Binding, Extension};
+use crate::ddl::setup;
+use crate::domain::error::{rows, Code, Error, Result};
+use crate::domain::status::{Action, Pause};
+use crate::domain::time::SECOND;
+use crate::pg::call::{sql_functions, Call};
+use crate::pg::global::Finally;
+use crate::pg::lock::{self, Mode};
+use crate::pg::{clock, error, identity, syscat, Oid};
+use crate::reaper;
+use crate::stats;
+use crate::stats::table::{self, Counters, Tally, Text};
+
+fn disable(call: &Call) -> Result<()> {
+    let (table, extension) = (table_to_change(call)?, Extension::require()?);
+    if triggers::policies_on(extension, table).is_empty() {
+        Binding::of(table)?.map_or(Ok(()), |inherited| check_not_inherited(&inherited, Code::WRONG_STATE))?;
+        error::notice(Error::note(format!("table \"{}\" has no TTL policy, skipping", syscat::name(table))));
+        return Ok(());
+    }
+    let members = lock_tables(table, Mode::AccessExclusive)?;
+    // A policy that cannot be read can still be removed.
+    if let Ok(Some(old)) = Binding::of(table) {
+        announce_return(&old, &family::leaves(&members)?, None);
+    }
+    triggers::drop_policy(extension, table);
+    setup::uncover(extension, &members);
+    Ok(())
+}
+
+fn pause(call: &Call) -> Result<()> {
+    let root = policy_to_change(call)?;
+    status::update(root.extension, root.table, |status| status.paused = Some(Pause::Requested));
+    Ok(())
+}
+
+fn resume(call: &Call) -> Result<()> {
+    let root = policy_to_change(call)?;
+    archive::resolve(&root.policy.options)?;
+    let before = status::load(root.extension, root.table);
+    let mut unindexed = None;
+    if before.failure.is_some() || health::damage(&root, &before)?.is_some() {
+        let members = lock_tables(root.table, Mode::ShareRowExclusive)?;
+        setup::cover(&root, &members)?;
+        unindexed = Some(setup::fit_indexes(&members)?);
+    }
+    status::update(root.extension, root.table, |status| {
+        (status.paused, status.hold, status.failure) = (None, None, None);
+        status.withdraw(Action::Count);
+        if let Some(unindexed) = unindexed {
+            setup::queue_indexes(status, &unindexed);
+            status.creating = !unindexed.is_empty();
+        }
+    });
+    Ok(())
+}
+
+fn reap(call: &Call) -> Result<u64> {
+    let table = owned_table(call)?;
+    let most = u64::try_from(call.get::<i64>(1).unwrap_or(i64::MAX))
+        .map_err(|_| Error::bad_argument("max_rows must not be negative"))?;
+    let root = covering_policy(table)?.root;
+    check_owner(root)?;
+    lock::policy_for_use(root, true);
+    let leaves = family::leaves(&family::locked_members(table, Mode::RowExclusive))?;
+    check_owner(covering_policy(table)?.root)?;
+
+    let started_at = clock::wall();
+    let tally = Cell::new(Tally { started_at, failed: true, ..Tally::default() });
+    let publish = || table::update(root, |entry| entry.reap = tally.get());
+    let _finish = Finally(|| {
+        table::update_existing(root, |entry| entry.reap = Tally { finished_at: clock::wall(), ..tally.get() })
+    });
+    let mut reported_at = started_at;
+    publish();
+    let outcome = reaper::now::reap(&leaves, most, |done| {
+        tally.set(Tally { done, ..tally.get() });
+        publish();
+        if clock::wall() - reported_at >= SECOND {
+            reported_at = clock::wall();
+            error::notice(Error::note(format!(
+                "ttl.reap has deleted {} from \"{}\" so far",
+                rows(done),
+                syscat::name(table)
+            )));
+        }
+    })?;
+    tally.set(Tally { failed: false, ..tally.get() });
+    if let Some(cause) = outcome.cause {
+        error::warn(
+            Error::note(format!(
+                "ttl.reap could not delete {} from \"{}\"",
+                rows(outcome.refused),
+                syscat::name(table)
+            ))
+            .detail(format!("The first cause: {cause}.")),
+        );
+    }
+    Ok(outcome.deleted)
+}
+
+/// Of one table, or of all that the caller owns.
+fn reset_stats(call: &Call) -> Result<()> {
+    stats::require_preloaded()?;
+    let roots: Vec<Oid> = match call.get(0) {
+        Some(table) => vec![check_owner(table)
+            .and_then(|()| covering_policy(table))
+            .and_then(|own| check_not_inherited(&own, Code::WRONG_STATE).map(|()| table))?],
+        None => super::views::policy_tables()?
+            .into_iter()
+            .filter(|&root| identity::owns(identity::current_role(), root))
+            .collect(),
+    };
+    for root in roots {
+        table::update_existing(root, |entry| (entry.counters, entry.last_error) = (Counters::default(), Text::new("")));
+    }
+    Ok(())
+}
+
+sql_functions!(disable, pause, resume, reap, reset_stats);

@@ -1,0 +1,112 @@
+//! Functions that read a table's stored rows: `ttl.preview`, `ttl.forecast`, and a sample for `ttl.check`.
+
+use std::rc::Rc;
+
+use super::covering_policy;
+use crate::catalog::{family, Binding};
+use crate::domain::error::{Code, Error, Result};
+use crate::domain::rule::{Lifetime, Time};
+use crate::domain::time::{Micros, Span, DAY, NEVER};
+use crate::expire::survey;
+use crate::pg::call::{sql_functions, Call};
+use crate::pg::heap::BlockReader;
+use crate::pg::lock::Mode;
+use crate::pg::table::Table;
+use crate::pg::{identity, syscat, Oid};
+use crate::settings;
+
+const MOST_PERIODS: i32 = 10_000;
+const BAR_WIDTH: u64 = 40;
+
+/// These functions go by all stored rows, so the caller must be one who could read the policy's columns in all of them.
+fn may_inspect(binding: &Binding) -> bool {
+    let table = binding.table;
+    identity::owns(identity::current_role(), table)
+        || identity::may_read(table, &binding.reader.numbers()) && !identity::row_security_applies(table)
+}
+
+fn readable_leaves(call: &Call) -> Result<Vec<Rc<Binding>>> {
+    let table: Oid = call.require(0, "table_name")?;
+    let denied = || Error::new(Code::NOT_ALLOWED, format!("permission denied for table {}", syscat::name(table)));
+    family::check_kind(table)?;
+    if !identity::owns(identity::current_role(), table) && !identity::may_read(table, &[]) {
+        return Err(denied());
+    }
+    let members = family::locked_members(table, Mode::AccessShare);
+    if !may_inspect(&*covering_policy(table)?) {
+        return Err(denied().detail("This needs the right to read the policy's columns in every row."));
+    }
+    family::leaves(&members)
+}
+
+fn preview(call: &Call) -> Result<()> {
+    let (leaves, now) = (readable_leaves(call)?, settings::now());
+    let (mut total, mut expired, mut never, mut unreadable, mut next) = (0u64, 0u64, 0u64, 0u64, NEVER);
+    survey::scan_all(&leaves, |leaf, row| {
+        let (time, lifetime) = leaf.reader.read(row);
+        total += 1;
+        match leaf.policy.rule.expiry(time, lifetime) {
+            NEVER if time == Time::Unreadable || lifetime == Lifetime::Unreadable => unreadable += 1,
+            NEVER => never += 1,
+            expiry if expiry <= now => expired += 1,
+            expiry => next = next.min(expiry),
+        }
+    });
+    call.rows().push(&[
+        &total,
+        &expired,
+        &(never + unreadable),
+        &unreadable,
+        &Some(next).filter(|&next| next != NEVER),
+    ]);
+    Ok(())
+}
+
+fn forecast(call: &Call) -> Result<()> {
+    let period = call.duration(1, "period")?.ok_or_else(|| Error::bad_argument("period must not be null"))?;
+    let period = crate::domain::duration::whole_seconds("period", period.span("period")?, 1)?;
+    let periods: i32 = call.require(2, "periods")?;
+    if !(1..=MOST_PERIODS).contains(&periods) {
+        return Err(Error::bad_argument("periods is out of range").detail(format!("It must be 1 to {MOST_PERIODS}.")));
+    }
+    let (leaves, now) = (readable_leaves(call)?, settings::now());
+    let times = |count: i32| Span { months: period.months * count, micros: period.micros.saturating_mul(count.into()) };
+    let ends: Vec<Micros> = (0..=periods).map(|count| times(count).after(now)).collect();
+
+    let mut totals = vec![(0u64, 0u64); ends.len()];
+    survey::scan_all(&leaves, |leaf, row| {
+        let expiry = leaf.reader.expiry(row);
+        if let Some((rows, bytes)) =
+            totals.get_mut(ends.partition_point(|&end| end < expiry)).filter(|_| expiry != NEVER)
+        {
+            (*rows, *bytes) = (*rows + 1, *bytes + row.bytes());
+        }
+    });
+    let (result, most) = (call.rows(), totals.iter().map(|total| total.0).max().unwrap_or(0).max(1));
+    for (number, (rows, bytes)) in totals.into_iter().enumerate() {
+        let start = number.checked_sub(1).map(|previous| ends[previous]);
+        result.push(&[&start, &ends[number], &rows, &bytes, &"#".repeat((rows * BAR_WIDTH).div_ceil(most) as usize)]);
+    }
+    Ok(())
+}
+
+/// Whether most sampled times fall before 1990 or after 2500, as counts read in the wrong unit do.
+fn has_implausible_times(call: &Call) -> Result<bool> {
+    let Ok(Some(root)) = Binding::own(call.require(0, "table_name")?) else { return Ok(false) };
+    if root.policy.rule.epoch_unit.is_none() || !(may_inspect(&root) || identity::is_monitor()) {
+        return Ok(false);
+    }
+    let (mut times, mut implausible) = (0u64, 0u64);
+    for leaf in family::leaves(&family::members(root.table))? {
+        let Some(table) = Table::glance(leaf.table) else { continue };
+        BlockReader::new(&table).sample(32, |row| {
+            if let Time::At(time) = leaf.reader.read(row).0 {
+                times += 1;
+                implausible += u64::from(!(-3652 * DAY..182_621 * DAY).contains(&time));
+            }
+        });
+    }
+    Ok(implausible * 2 > times)
+}
+
+sql_functions!(preview, forecast, has_implausible_times);

@@ -1,0 +1,156 @@
+//! A policy as it applies to one table, cached in each process.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{index, status, Extension};
+use crate::domain::error::{Code, Error, Result};
+use crate::domain::policy::Policy;
+use crate::domain::rule::Rule;
+use crate::domain::status::{Baseline, Hold};
+use crate::pg::btree::ExpiryIndex;
+use crate::pg::global::Global;
+use crate::pg::heap::RowReader;
+use crate::pg::keys::Key;
+use crate::pg::syscat::{self, Class, Column, Trigger};
+use crate::pg::{text, Oid};
+
+pub struct Binding {
+    pub table: Oid,
+    /// The table that has the policy: this one or an ancestor.
+    pub root: Oid,
+    pub policy: Rc<Policy>,
+    pub reader: RowReader,
+    pub rule_text: String,
+    /// Whether the trigger that stamps rows and frees keys is in working order.
+    pub watched: bool,
+    pub keys: OnceCell<Vec<Key>>,
+    pub extension: Extension,
+    index: OnceCell<Option<ExpiryIndex>>,
+    hold: OnceCell<Option<Hold>>,
+}
+
+static BINDINGS: Global<RefCell<FxHashMap<Oid, Option<Rc<Binding>>>>> =
+    Global::new(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
+/// Counts invalidations, since one may arrive while a binding is being read.
+static EPOCH: Global<Cell<u64>> = Global::new(Cell::new(0));
+
+pub(super) fn forget(table: Option<Oid>) {
+    EPOCH.set(EPOCH.get() + 1);
+    match table {
+        Some(table) => drop(BINDINGS.borrow_mut().remove(&table)),
+        None => BINDINGS.borrow_mut().clear(),
+    }
+}
+
+impl Binding {
+    #[inline]
+    pub fn is_known_absent(table: Oid) -> bool {
+        matches!(BINDINGS.borrow().get(&table), Some(None))
+    }
+
+    /// The policy that covers a table. It is current if the table is locked.
+    pub fn of(table: Oid) -> Result<Option<Rc<Self>>> {
+        let cached = BINDINGS.borrow().get(&table).cloned();
+        match cached {
+            Some(None) => return Ok(None),
+            Some(Some(binding)) if Extension::get().is_some_and(|now| now.oid == binding.extension.oid) => {
+                return Ok(Some(binding))
+            }
+            _ => {}
+        }
+        let epoch = EPOCH.get();
+        let binding = Self::read(table)?.map(Rc::new);
+        if epoch == EPOCH.get() {
+            BINDINGS.borrow_mut().insert(table, binding.clone());
+        }
+        Ok(binding)
+    }
+
+    /// The table's own policy.
+    pub fn own(table: Oid) -> Result<Option<Rc<Self>>> {
+        Ok(Self::of(table)?.filter(|binding| binding.root == table))
+    }
+
+    fn read(table: Oid) -> Result<Option<Self>> {
+        if syscat::extension_named(c"pg_ttl").is_none() || !Class::of(table).is_some_and(Class::is_table) {
+            return Ok(None);
+        }
+        let (triggers, parents) = (Trigger::of_table(table), syscat::parents(table));
+        if triggers.is_empty() && parents.is_empty() {
+            return Ok(None);
+        }
+        let Some(extension) = Extension::get() else { return Ok(None) };
+
+        let (root, policy, reader) = if let Some(own) =
+            triggers.iter().find(|trigger| trigger.function == extension.policy_trigger)
+        {
+            let policy = Policy::parse(&text::decode(&own.argument))?;
+            let columns = own.columns.iter().filter_map(|&number| Column::numbered(table, number)).collect();
+            let reader = RowReader::new(policy.rule.clone(), columns)?;
+            (table, Rc::new(policy), reader)
+        } else if let Some(parent) = parents.iter().find_map(|&parent| Self::of(parent).transpose()).transpose()? {
+            (parent.root, Rc::clone(&parent.policy), reader_for(table, &parent.policy.rule, &parent.column_names())?)
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            watched: triggers
+                .iter()
+                .any(|trigger| trigger.function == extension.write_trigger && trigger.precedes_every_write()),
+            rule_text: policy.rule.to_json(),
+            keys: OnceCell::new(),
+            index: OnceCell::new(),
+            hold: OnceCell::new(),
+            table,
+            root,
+            policy,
+            reader,
+            extension,
+        }))
+    }
+
+    pub fn column_names(&self) -> Vec<String> {
+        self.reader.columns.iter().map(|column| column.name.clone()).collect()
+    }
+
+    pub fn baseline(&self) -> Baseline {
+        Baseline { rule: self.policy.rule.clone(), columns: self.column_names() }
+    }
+
+    /// A valid index that orders this table's rows by expiry.
+    pub fn index(&self) -> Option<ExpiryIndex> {
+        *self.index.get_or_init(|| index::fitting(self))
+    }
+
+    /// The policy's hold, which may have run out.
+    pub fn hold(&self) -> Option<&Hold> {
+        self.hold.get_or_init(|| status::load(self.extension, self.root).hold).as_ref()
+    }
+
+    /// Without its stamps a row that has just been written would look old.
+    pub fn check_stamps(&self) -> Result<()> {
+        if self.policy.stamps() && !self.watched {
+            let table = syscat::name(self.table);
+            return Err(Error::new(Code::WRONG_STATE, format!("writes to table \"{table}\" are not being stamped"))
+                .detail("The trigger that stamps them is disabled or missing, so no row is deleted.")
+                .hint("Enable the trigger, or call ttl.resume()."));
+        }
+        Ok(())
+    }
+
+    /// Another rule, bound to this table.
+    pub fn reader_under(&self, baseline: &Baseline) -> Option<RowReader> {
+        reader_for(self.table, &baseline.rule, &baseline.columns).ok()
+    }
+}
+
+fn reader_for(table: Oid, rule: &Rule, names: &[String]) -> Result<RowReader> {
+    let column = |name: &String| {
+        Column::named(table, name)
+            .ok_or_else(|| Error::new(Code::NO_SUCH_COLUMN, format!("column \"{name}\" does not exist")))
+    };
+    RowReader::new(rule.clone(), names.iter().map(column).collect::<Result<_>>()?)
+}

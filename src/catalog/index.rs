@@ -1,0 +1,91 @@
+//! The index through which a table's expired rows are found.
+//!
+//! Each table that stores rows has its own, so that a partition can be attached without waiting for a build. Those
+//! that the extension made depend on it, which is how they are told from a user's, in a restored dump too.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use super::{triggers, Binding, Extension};
+use crate::pg::btree::ExpiryIndex;
+use crate::pg::global::Global;
+use crate::pg::syscat::{self, Index, Leading};
+use crate::pg::{objects, text, Oid};
+
+static BUILDING: Global<Cell<Option<Oid>>> = Global::new(Cell::new(None));
+
+fn wanted(binding: &Binding) -> Leading {
+    if binding.reader.reader.follows_column_order() {
+        Leading::Column(binding.reader.columns[0].number)
+    } else {
+        Leading::Call {
+            function: binding.extension.expiry,
+            constant: binding.rule_text.clone(),
+            columns: binding.reader.numbers(),
+        }
+    }
+}
+
+pub(super) fn fitting(binding: &Binding) -> Option<ExpiryIndex> {
+    if binding.policy.use_index == Some(false) {
+        return None;
+    }
+    let wanted = wanted(binding);
+    let index = Index::of_table(binding.table)
+        .into_iter()
+        .find(|index| index.valid && index.leading.as_ref() == Some(&wanted))?;
+    Some(ExpiryIndex { oid: index.oid, on_column: matches!(wanted, Leading::Column(_)) })
+}
+
+pub fn is_missing(leaf: &Binding) -> bool {
+    leaf.policy.wants_index() && leaf.index().is_none()
+}
+
+pub fn missing(leaves: &[Rc<Binding>]) -> Vec<Rc<Binding>> {
+    leaves.iter().filter(|leaf| is_missing(leaf)).cloned().collect()
+}
+
+/// The table's indexes that the extension made and that are invalid or of no use to `binding`.
+pub fn surplus(extension: Extension, table: Oid, binding: Option<&Binding>) -> Vec<Oid> {
+    // Turning a policy off and on again should not cost a build.
+    let wanted =
+        binding.filter(|binding| binding.policy.wants_index() || binding.policy.use_index == Some(true)).map(wanted);
+    let useless =
+        Index::of_table(table).into_iter().filter(|index| !index.valid || wanted.is_none() || index.leading != wanted);
+    useless.map(|index| index.oid).filter(|&index| objects::is_tied_to_extension(index, extension.oid)).collect()
+}
+
+pub fn drop_surplus(extension: Extension, table: Oid, binding: Option<&Binding>) {
+    for index in surplus(extension, table, binding) {
+        triggers::run_ddl(&format!("DROP INDEX {}", syscat::quoted_name(index)));
+    }
+}
+
+/// What follows CREATE INDEX.
+pub fn definition(leaf: &Binding) -> String {
+    let columns: Vec<String> = leaf.column_names().iter().map(|name| text::identifier(name)).collect();
+    let key = match wanted(leaf) {
+        Leading::Column(_) => columns.join(", "),
+        Leading::Call { constant, .. } => format!("ttl._expiry({}, {})", text::literal(&constant), columns.join(", ")),
+    };
+    format!(
+        "{} ON {} ({key})",
+        text::identifier(&objects::choose_index_name(leaf.table)),
+        syscat::quoted_name(leaf.table)
+    )
+}
+
+/// The index that `create` makes is marked as ours in the same transaction, so a failed build can always be found.
+pub fn as_ours<R>(extension: Extension, create: impl FnOnce() -> R) -> R {
+    BUILDING.during(Some(extension.oid), create)
+}
+
+pub fn relation_created(relation: Oid) {
+    if let Some(extension) = BUILDING.get() {
+        objects::tie_index_to_extension(relation, extension);
+    }
+}
+
+pub fn build_now(leaf: &Binding) {
+    as_ours(leaf.extension, || triggers::run_ddl(&format!("CREATE INDEX {}", definition(leaf))));
+}

@@ -1,0 +1,32 @@
+//! A policy names its archive table, so the name has to follow a rename.
+
+use crate::catalog::{archive, status, triggers, Binding, Extension};
+use crate::domain::error::Result;
+use crate::domain::policy::Policy;
+use crate::pg::syscat::{self, Trigger};
+use crate::pg::{text, xact, Oid};
+
+pub fn follow(extension: Extension, rename: impl FnOnce() -> Result<()>) -> Result<()> {
+    let with_archive = |trigger: Trigger| {
+        let options = Policy::parse(&text::decode(&trigger.argument)).ok()?.options;
+        Some((trigger.table, archive::resolve(&options).ok()??, options.archive_table))
+    };
+    let archives: Vec<(Oid, Oid, _)> =
+        Trigger::of_function(extension.policy_trigger).into_iter().filter_map(with_archive).collect();
+    rename()?;
+    xact::next_command();
+    for (root, archive, old_name) in archives {
+        let new_name = syscat::name_parts(archive);
+        if new_name.is_none() || new_name == old_name {
+            continue;
+        }
+        status::lock_for_change(root);
+        if let Some(binding) = Binding::own(root)?.filter(|binding| binding.policy.options.archive_table == old_name) {
+            let mut policy = Policy::clone(&binding.policy);
+            policy.options.archive_table = new_name;
+            triggers::store_policy(extension, root, &policy, &binding.column_names());
+            status::update(extension, root, |_| {});
+        }
+    }
+    Ok(())
+}

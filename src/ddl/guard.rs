@@ -1,0 +1,79 @@
+//! DDL that would break a policy, or make one behind the owner's back.
+
+use crate::catalog::{family, triggers, Binding, Extension, SCHEMA};
+use crate::domain::error::{Code, Error, Result};
+use crate::pg::syscat::{self, Trigger};
+use crate::pg::{identity, session, text, xact, Oid};
+
+fn disable_first(root: Oid) -> String {
+    format!("Remove the policy first: SELECT ttl.disable({}).", text::literal(&syscat::quoted_name(root)))
+}
+
+pub fn check_schema_rename(schema: Option<&str>) -> Result<()> {
+    if schema == Some(SCHEMA) {
+        return Err(Error::new(Code::NOT_SUPPORTED, "the schema of pg_ttl cannot be renamed"));
+    }
+    Ok(())
+}
+
+/// The server refuses to drop or retype these too, but says nothing of policies.
+pub fn check_columns(table: Oid, columns: &[String]) -> Result<()> {
+    let Some(binding) = Binding::of(table)?.filter(|_| identity::owns(identity::current_role(), table)) else {
+        return Ok(());
+    };
+    match binding.column_names().iter().find(|name| columns.contains(name)) {
+        None => Ok(()),
+        Some(name) => Err(Error::new(
+            Code::DEPENDED_ON,
+            format!("column \"{name}\" is used by the TTL policy of \"{}\"", syscat::name(binding.root)),
+        )
+        .hint(disable_first(binding.root))),
+    }
+}
+
+/// The table is still there, so rows that were hidden would come back unannounced.
+pub fn check_policy_dropped(table: Oid) -> Result<()> {
+    // A restore with --clean drops each trigger before its table.
+    if session::has_restore_settings() {
+        return Ok(());
+    }
+    Err(Error::new(Code::DEPENDED_ON, format!("this would drop the TTL policy of \"{}\"", syscat::name(table)))
+        .hint(disable_first(table)))
+}
+
+/// The TRIGGER privilege is enough to create or replace any trigger, but not to touch a policy.
+pub fn check_trigger(extension: Extension, replaced: Option<&Trigger>, new: &Trigger) -> Result<()> {
+    let is_ours = |trigger: &Trigger| [extension.policy_trigger, extension.write_trigger].contains(&trigger.function);
+    // A new partition gets a copy of its parent's trigger from whoever owns the parent.
+    let concerns_us = replaced.is_some_and(is_ours) || is_ours(new) && !new.is_clone;
+    if concerns_us && !identity::owns(identity::current_role(), new.table) {
+        return Err(Error::new(
+            Code::NOT_ALLOWED,
+            format!("must be owner of table {} to change its TTL policy", syscat::name(new.table)),
+        ));
+    }
+    if replaced.is_some_and(|old| old.function == extension.policy_trigger) {
+        return Err(Error::new(
+            Code::DEPENDED_ON,
+            format!("this would replace the TTL policy of \"{}\"", syscat::name(new.table)),
+        )
+        .hint("Change it with ttl.expire_after(), ttl.expire_at() or ttl.configure()."));
+    }
+    Ok(())
+}
+
+/// A dump brings a policy back with CREATE TRIGGER.
+pub fn check_policy_created(extension: Extension, table: Oid) -> Result<()> {
+    let members = family::locked_members(table, crate::pg::lock::Mode::ShareRowExclusive);
+    family::invalidate(table);
+    xact::next_command();
+    match &triggers::policies_on(extension, table)[..] {
+        [only] if !only.per_row() => Binding::of(table).and_then(|_| family::check_members(table, &members)),
+        [_] => {
+            Err(Error::bad_argument("a TTL policy is not a row trigger")
+                .hint("Use ttl.expire_after() or ttl.expire_at()."))
+        }
+        _ => Err(Error::new(Code::DUPLICATE, format!("table \"{}\" has a TTL policy already", syscat::name(table)))
+            .hint(disable_first(table))),
+    }
+}

@@ -1,0 +1,159 @@
+//! Keeps policies whole through their users' DDL: each change is followed, or refused with a hint.
+
+mod archives;
+mod databases;
+mod guard;
+pub mod setup;
+pub mod subscriptions;
+
+use std::cell::RefCell;
+
+use crate::catalog::{family, index, status, triggers, Binding, Extension};
+use crate::domain::error::{Code, Error, Result};
+use crate::pg::error::OrRaise;
+use crate::pg::global::{Finally, Global};
+use crate::pg::objects::{self, Change, Observer};
+use crate::pg::syscat::{Class, Trigger};
+use crate::pg::utility::{self, Handler, Statement, Utility};
+use crate::pg::{planner, session, xact, Oid};
+use crate::stats::watch::Watch;
+use crate::{hide, stats};
+
+/// What a statement has done to a table, to be looked at once it has finished.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Event {
+    Altered,
+    ParentChanged,
+    TriggerChanged,
+    TriggerEnabled,
+    PolicyCreated,
+    PolicyDropped,
+}
+
+/// Those of the innermost running statement.
+static EVENTS: Global<RefCell<Option<Vec<(Event, Oid)>>>> = Global::new(RefCell::new(None));
+
+struct Ddl;
+
+pub fn install() {
+    utility::install::<Ddl>();
+    objects::observe::<Ddl>();
+}
+
+impl Handler for Ddl {
+    fn handle(statement: Statement, utility: Utility) {
+        handle(statement, utility).or_raise()
+    }
+}
+
+fn handle(statement: Statement, mut utility: Utility) -> Result<()> {
+    let extension = match (&statement, Extension::get()) {
+        (&Statement::Database(exclusive), _) => return Ok(databases::run(exclusive, utility)),
+        (_, Some(extension)) if !triggers::is_our_ddl() => extension,
+        _ => return Ok(utility.run()),
+    };
+    match statement {
+        Statement::Export => hide::export(utility),
+        Statement::CommitPrepared => {
+            utility.run();
+            let database = session::database();
+            [Watch::AnyTable(database), Watch::Roster(database)].into_iter().for_each(Watch::fire);
+            Ok(())
+        }
+        // Its definition has no rows, and scripts that refresh every materialized view are common.
+        Statement::Refresh(Some(view)) if view == extension.statuses.relation => Ok(()),
+        Statement::Refresh(_) | Statement::Database(_) => Ok(utility.run()),
+        Statement::Subscription => subscriptions::run(extension, utility),
+        Statement::Rename(schema) => {
+            guard::check_schema_rename(schema.as_deref())?;
+            archives::follow(extension, || watched(extension, || utility.run()))
+        }
+        Statement::AlterTable(table, columns) => {
+            table.map_or(Ok(()), |table| guard::check_columns(table, &columns))?;
+            watched(extension, || planner::altering(|| utility.run()))
+        }
+        Statement::CreateTrigger(write_trigger_on) => {
+            // The dump of an inheritance child has the trigger that the child was given on being created.
+            if write_trigger_on.map(Binding::of).transpose()?.flatten().is_some_and(|binding| binding.watched) {
+                utility.allow_replace();
+            }
+            watched(extension, || utility.run())
+        }
+        Statement::Define => watched(extension, || utility.run()),
+    }
+}
+
+fn watched(extension: Extension, run: impl FnOnce()) -> Result<()> {
+    let mut outer = EVENTS.replace(Some(Vec::new()));
+    let restore = Finally(|| drop(EVENTS.replace(outer.take())));
+    run();
+    let mut events = EVENTS.take().unwrap_or_default();
+    drop(restore);
+    if events.is_empty() {
+        return Ok(());
+    }
+    xact::next_command();
+    let mut seen = rustc_hash::FxHashSet::default();
+    events.retain(|&event| seen.insert(event) && Class::of(event.1).is_some());
+    if Extension::get().is_none() {
+        return Ok(());
+    }
+    events.into_iter().try_for_each(|(event, table)| follow(extension, event, table))
+}
+
+fn follow(extension: Extension, event: Event, table: Oid) -> Result<()> {
+    match event {
+        Event::PolicyDropped => guard::check_policy_dropped(table)?,
+        Event::PolicyCreated => guard::check_policy_created(extension, table)?,
+        Event::ParentChanged => setup::follow_parent(extension, table)?,
+        // A policy that cannot be read must not keep its table from being changed.
+        _ if !Binding::of(table).is_ok_and(|binding| binding.is_some()) => return Ok(()),
+        Event::Altered => family::check_kind(table)?,
+        Event::TriggerChanged => triggers::keep_last(extension, table)?,
+        Event::TriggerEnabled => triggers::keep_always(extension, table),
+    }
+    stats::commit::announce_roster();
+    Ok(())
+}
+
+fn note(event: Event, table: Oid) {
+    if let Some(events) = EVENTS.borrow_mut().as_mut().filter(|_| !triggers::is_our_ddl()) {
+        events.push((event, table));
+    }
+}
+
+impl Observer for Ddl {
+    fn changed(change: Change) {
+        match change {
+            Change::RelationCreated(relation) => index::relation_created(relation),
+            Change::RelationAltered(table) => note(Event::Altered, table),
+            Change::ParentChanged(table) => note(Event::ParentChanged, table),
+            _ => Extension::get().map_or(Ok(()), |extension| trigger_changed(extension, change)).or_raise(),
+        }
+    }
+}
+
+fn trigger_changed(extension: Extension, change: Change) -> Result<()> {
+    let (Change::TriggerCreated(oid) | Change::TriggerAltered(oid) | Change::TriggerDropping(oid)) = change else {
+        return Ok(());
+    };
+    let trigger =
+        Trigger::after(oid).ok_or_else(|| Error::new(Code::INTERNAL, "a trigger is missing from the catalog"))?;
+    let is_policy = trigger.function == extension.policy_trigger;
+    match change {
+        Change::TriggerDropping(_) if is_policy => {
+            status::remove(extension, trigger.table);
+            family::invalidate(trigger.table);
+            note(Event::PolicyDropped, trigger.table);
+        }
+        Change::TriggerCreated(_) if !triggers::is_our_ddl() => {
+            guard::check_trigger(extension, Trigger::before(oid).filter(|old| *old != trigger).as_ref(), &trigger)?;
+            note(if is_policy { Event::PolicyCreated } else { Event::TriggerChanged }, trigger.table);
+        }
+        Change::TriggerAltered(_) => {
+            [Event::TriggerEnabled, Event::TriggerChanged].into_iter().for_each(|event| note(event, trigger.table))
+        }
+        _ => note(Event::TriggerChanged, trigger.table),
+    }
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! How fast the reaper may go: fixed caps, spare capacity and the size of a batch.
+
+use super::time::{Micros, MILLISECOND, SECOND};
+
+/// What a batch should cost on an idle server.
+pub const BATCH_TIME: Micros = 50 * MILLISECOND;
+/// And on a saturated one, where a user's query may have to queue behind it.
+const SHORT_BATCH_TIME: Micros = MILLISECOND;
+/// The share of one core that the reaper keeps on a saturated server.
+const LEAST_DUTY: f64 = 0.01;
+/// While a replica lags, one batch of this many rows goes out each second.
+const TRICKLE_ROWS: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Limit {
+    TableRate,
+    ClusterRate,
+    WalRate,
+    BusyBackends,
+    ReplicaLag,
+    ActiveHours,
+}
+
+impl Limit {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::TableRate => "max_rows_per_second",
+            Self::ClusterRate => "ttl.max_rows_per_second",
+            Self::WalRate => "ttl.max_wal_rate",
+            Self::BusyBackends => "busy_backends",
+            Self::ReplicaLag => "ttl.max_replica_lag",
+            Self::ActiveHours => "active_hours",
+        }
+    }
+}
+
+/// When a cap of `rate` a second allows more, after work that began at `started` used `amount`.
+///
+/// A late start is made up for by at most one batch, so the cap holds on average and idle time earns no burst.
+pub fn charge(ready_at: Micros, started: Micros, amount: u64, rate: i64) -> Micros {
+    if rate <= 0 {
+        return ready_at.min(started);
+    }
+    ready_at.max(started - BATCH_TIME).saturating_add((amount as f64 * 1e6 / rate as f64) as Micros)
+}
+
+/// How much of a capped thing one batch may use.
+pub fn per_batch(rate: i64) -> f64 {
+    if rate <= 0 {
+        f64::INFINITY
+    } else {
+        rate as f64 * BATCH_TIME as f64 / 1e6
+    }
+}
+
+/// A moving average that forgets in about a second.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Average {
+    value: f64,
+    at: Option<Micros>,
+}
+
+impl Average {
+    pub fn observe(&mut self, sample: f64, now: Micros) -> f64 {
+        let keep = self.at.map_or(0.0, |at| (-((now - at).max(0) as f64) / (SECOND / 2) as f64).exp());
+        *self = Self { value: self.value * keep + sample * (1.0 - keep), at: Some(now) };
+        self.value
+    }
+}
+
+/// What the server's users are doing. 1 is the whole capacity, or the configured limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    pub cpu: f64,
+    pub wal: f64,
+    pub replica_lag: f64,
+}
+
+/// The share of its time that a worker may spend on a table, and why it is not all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pace {
+    duty: f64,
+    pub limit: Option<Limit>,
+}
+
+fn ramp(value: f64, from: f64, to: f64) -> f64 {
+    ((value - from) / (to - from)).clamp(0.0, 1.0)
+}
+
+impl Pace {
+    pub const FULL: Self = Self { duty: 1.0, limit: None };
+
+    /// `lateness` is the oldest overdue row's age as a share of `max_delay`.
+    pub fn under(load: Load, lateness: f64) -> Self {
+        // Backends that wait for their clients do not show as busy, though those clients may fill the same cores.
+        let spare = |used: f64, from, to| LEAST_DUTY.powf(ramp(used, from, to));
+        let (duty, limit) = [
+            (spare(load.cpu, 0.3, 0.7), Limit::BusyBackends),
+            (spare(load.wal, 0.5, 1.0), Limit::WalRate),
+            (if load.replica_lag > 1.0 { 0.0 } else { 1.0 }, Limit::ReplicaLag),
+        ]
+        .into_iter()
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .expect("three candidates");
+        let duty = duty.max(ramp(lateness, 0.5, 0.9));
+        Self { duty, limit: (duty < 1.0).then_some(limit) }
+    }
+
+    /// How long to rest after work that took `cost`.
+    pub fn rest(self, cost: Micros) -> Micros {
+        if self.duty < LEAST_DUTY / 2.0 {
+            SECOND.max(cost * 100)
+        } else {
+            (cost as f64 * (1.0 / self.duty - 1.0)) as Micros
+        }
+    }
+
+    pub fn batch_time(self) -> Micros {
+        SHORT_BATCH_TIME.max((BATCH_TIME as f64 * self.duty) as Micros)
+    }
+
+    pub fn max_rows(self) -> usize {
+        if self.duty < LEAST_DUTY / 2.0 {
+            TRICKLE_ROWS
+        } else {
+            usize::MAX
+        }
+    }
+}
+
+/// What a table's rows have cost so far, from which the next batch is sized.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RowCost {
+    micros: f64,
+    wal_bytes: f64,
+    /// The largest batch that has gone well. Nothing is known about triggers before they run, so it starts at none.
+    proven: usize,
+}
+
+impl RowCost {
+    pub fn observe(&mut self, rows: usize, cost: Micros, wal_bytes: u64) {
+        if rows > 0 {
+            self.micros = cost as f64 / rows as f64;
+            self.wal_bytes = wal_bytes as f64 / rows as f64;
+            self.proven = self.proven.max(rows);
+        }
+    }
+
+    /// The rows that fit in `time` and in `wal_bytes`, or before anything is known, `first`.
+    pub fn batch(&self, time: Micros, wal_bytes: f64, first: usize) -> usize {
+        let fit = (time as f64 / self.micros).min(wal_bytes / self.wal_bytes);
+        (fit as usize).min(first.max(self.proven * 8)).max(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A worker with an endless backlog for ten seconds: rows a second, and its longest batch.
+    fn simulate(row_cost: Micros, rate: i64, load: Load, lateness: f64) -> (f64, Micros) {
+        let (mut now, mut ready_at, mut rows, mut longest, mut cost) = (0, 0, 0, 0, RowCost::default());
+        while now < 10 * SECOND {
+            let pace = Pace::under(load, lateness);
+            let batch = cost.batch(pace.batch_time(), f64::INFINITY, 1).min(pace.max_rows());
+            let batch = batch.min(per_batch(rate) as usize).max(1);
+            let took = 100 + batch as Micros * row_cost;
+            cost.observe(batch, took, 0);
+            ready_at = charge(ready_at, now, batch as u64, rate);
+            // Every sleep overshoots.
+            now = ready_at.max(now + took + pace.rest(took)) + 700;
+            (rows, longest) = (rows + batch, longest.max(took));
+        }
+        (rows as f64 * 1e6 / now as f64, longest)
+    }
+
+    const SATURATED: Load = Load { cpu: 1.5, wal: 0.0, replica_lag: 0.0 };
+
+    #[test]
+    fn a_cap_holds_whatever_the_lateness() {
+        for rate in [3, 50, 2_000, 100_000] {
+            let (achieved, _) = simulate(1, rate, SATURATED, 5.0);
+            assert!((achieved / rate as f64 - 1.0).abs() < 0.03, "{achieved} at a cap of {rate}");
+        }
+    }
+
+    #[test]
+    fn batches_take_about_fifty_milliseconds_whatever_a_row_costs() {
+        for row_cost in [1, 40, 3_000, 20_000] {
+            let (_, longest) = simulate(row_cost, 0, Load::default(), 0.0);
+            assert!((35 * MILLISECOND..=55 * MILLISECOND).contains(&longest), "{longest} at {row_cost} a row");
+        }
+    }
+
+    #[test]
+    fn it_yields_to_each_kind_of_load_until_rows_are_late() {
+        let (idle, _) = simulate(1, 0, Load::default(), 0.0);
+        let lagging = Load { replica_lag: 2.0, ..Load::default() };
+        let writing = Load { wal: 1.0, ..Load::default() };
+        for (load, limit) in [(SATURATED, Limit::BusyBackends), (lagging, Limit::ReplicaLag), (writing, Limit::WalRate)]
+        {
+            assert_eq!(Pace::under(load, 0.0).limit, Some(limit));
+            let [early, nearing, late] = [0.4, 0.7, 0.95].map(|lateness| simulate(1, 0, load, lateness).0);
+            assert!(early > 0.0 && early < idle * 0.011, "{early} against {idle}");
+            assert!(nearing > idle * 0.4 && nearing < idle * 0.6);
+            assert_eq!(late, idle);
+        }
+    }
+
+    #[test]
+    fn the_average_lets_go_within_two_seconds() {
+        let mut busy = Average::default();
+        assert_eq!(busy.observe(2.0, 0), 2.0);
+        let cpu = (1..=20).map(|step| busy.observe(0.0, step * 100 * MILLISECOND)).last().unwrap();
+        assert_eq!(Pace::under(Load { cpu, ..Load::default() }, 0.0), Pace::FULL);
+    }
+}

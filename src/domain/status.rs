@@ -1,0 +1,199 @@
+//! What is known about a policy in this database only: whether deletion is switched on, a hold, set-up work.
+//!
+//! A dump does not carry it, which is why a restored policy is paused.
+
+use serde::{Deserialize, Serialize};
+
+use super::error::rows;
+use super::rule::Rule;
+use super::time::Micros;
+
+const OPERATIONS_KEPT: usize = 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pause {
+    Requested,
+    Restored,
+    Subscribed,
+}
+
+/// A rule with its columns by name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Baseline {
+    pub rule: Rule,
+    pub columns: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hold {
+    pub period: Micros,
+    /// The last rule that deletion ran under.
+    pub baseline: Option<Baseline>,
+    /// Rows from this transaction id on were written under the new rule, and the hold does not cover them.
+    pub next_xid: u32,
+    /// None until the rows have been counted.
+    pub until: Option<Micros>,
+    pub rows: u64,
+}
+
+impl Hold {
+    pub fn is_running(&self, now: Micros) -> bool {
+        self.until.is_none_or(|until| now < until)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Index,
+    Count,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operation {
+    pub id: i64,
+    pub action: Action,
+    pub started_at: Micros,
+    pub finished_at: Option<Micros>,
+    pub rows: u64,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    /// Changes whenever the reaper should forget what it knows about the table.
+    pub revision: Micros,
+    pub paused: Option<Pause>,
+    pub hold: Option<Hold>,
+    /// Deletion waits for the unfinished operations.
+    pub creating: bool,
+    pub failure: Option<String>,
+    pub operations: Vec<Operation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    NeedsRepair,
+    Off,
+    Paused,
+    Creating,
+    Held,
+    Active,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NeedsRepair => "needs_repair",
+            Self::Off => "off",
+            Self::Paused => "paused",
+            Self::Creating => "creating",
+            Self::Held => "held",
+            Self::Active => "active",
+        }
+    }
+}
+
+impl Status {
+    pub fn restored() -> Self {
+        Self { paused: Some(Pause::Restored), ..Self::default() }
+    }
+
+    pub fn hold_at(&self, now: Micros) -> Option<&Hold> {
+        self.hold.as_ref().filter(|hold| hold.is_running(now))
+    }
+
+    /// Starts the hold's period, or drops the hold if no row needs it.
+    pub fn counted(&mut self, at_stake: u64, now: Micros) {
+        self.hold = self.hold.take().filter(|_| at_stake > 0).map(|hold| Hold {
+            until: Some(now.saturating_add(hold.period)),
+            rows: at_stake,
+            ..hold
+        });
+    }
+
+    pub fn next_operation(&self) -> Option<&Operation> {
+        self.operations.iter().find(|operation| operation.finished_at.is_none())
+    }
+
+    pub fn enqueue(&mut self, action: Action, rows: u64, now: Micros) {
+        self.withdraw(action);
+        let id = self.operations.iter().map(|operation| operation.id + 1).fold(now, i64::max);
+        self.operations.push(Operation { id, action, started_at: now, finished_at: None, rows, error: None });
+        while self.operations.len() > OPERATIONS_KEPT {
+            let oldest = self.operations.iter().position(|operation| operation.finished_at.is_some());
+            self.operations.remove(oldest.unwrap_or(0));
+        }
+    }
+
+    /// Forgets unfinished work of one kind.
+    pub fn withdraw(&mut self, action: Action) {
+        self.operations.retain(|operation| operation.action != action || operation.finished_at.is_some());
+        self.creating &= self.next_operation().is_some();
+    }
+
+    pub fn finish(&mut self, id: i64, outcome: Result<u64, String>, now: Micros) {
+        let Some(operation) = self.operations.iter_mut().find(|operation| operation.id == id) else { return };
+        operation.finished_at = Some(now);
+        match outcome {
+            Ok(rows) => operation.rows = rows,
+            Err(error) => (operation.error, self.failure) = (Some(error.clone()), Some(error)),
+        }
+        self.creating &= self.next_operation().is_some();
+    }
+
+    /// The state and its reason, as far as this record tells.
+    pub fn state(&self, rule: &Rule, now: Micros) -> (State, Option<String>) {
+        let (state, reason) = if let Some(failure) = &self.failure {
+            (State::NeedsRepair, format!("set-up failed: {failure}; remove the cause and call ttl.resume()"))
+        } else if rule.is_off() {
+            (State::Off, "default_ttl is NULL".to_owned())
+        } else if let Some(pause) = self.paused {
+            let cause = match pause {
+                Pause::Requested => "paused by ttl.pause()",
+                Pause::Restored => "restored from a dump",
+                Pause::Subscribed => "a subscription writes the table",
+            };
+            (State::Paused, format!("{cause}; ttl.resume() starts deletion"))
+        } else if self.creating {
+            (State::Creating, "existing rows are being indexed and counted; see ttl.operations".to_owned())
+        } else if let Some(hold) = self.hold_at(now) {
+            let seconds = (hold.until.unwrap_or(now) - now + 999_999) / 1_000_000;
+            let count = rows(hold.rows);
+            (State::Held, format!("{count} at stake; deletion starts in {seconds} s, or at ttl.resume()"))
+        } else {
+            return (State::Active, None);
+        };
+        (state, Some(reason))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn history_is_bounded_and_keeps_unfinished_work() {
+        let mut status = Status::default();
+        status.enqueue(Action::Index, 0, 0);
+        for _ in 0..20 {
+            status.enqueue(Action::Count, 0, 0);
+            status.finish(status.operations.last().unwrap().id, Ok(1), 1);
+        }
+        assert_eq!(status.operations.len(), OPERATIONS_KEPT);
+        assert_eq!(status.next_operation().unwrap().action, Action::Index);
+    }
+
+    /// pg_upgrade carries this text, so every later release must read it.
+    #[test]
+    fn format_1_is_read_and_written_whole() {
+        let stored = concat!(
+            r#"{"revision":1,"paused":"subscribed","hold":{"period":2,"baseline":{"rule":{"kind":"expire_after"},"#,
+            r#""columns":["_ts"]},"next_xid":3,"until":4,"rows":5},"creating":true,"failure":"f","operations":"#,
+            r#"[{"id":6,"action":"index","started_at":7,"finished_at":8,"rows":9,"error":"e"}]}"#
+        );
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<Status>(stored).unwrap()).unwrap(), stored);
+    }
+}

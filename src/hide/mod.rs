@@ -1,0 +1,14 @@
+//! Makes expired rows absent from reads and writes.
+
+mod foreign_keys;
+mod reads;
+mod writes;
+
+pub use reads::export;
+
+use crate::pg::{executor, planner};
+
+pub fn install() {
+    planner::install::<reads::Hiding>();
+    executor::install();
+}

@@ -1,0 +1,85 @@
+//! The condition that keeps expired rows out of every scan.
+//!
+//! A plan holds the rule but neither the time nor who is asking: both are settled each time that it runs.
+
+use crate::catalog::Binding;
+use crate::domain::error::Result;
+use crate::domain::foreign_key::KeyQuery;
+use crate::domain::time::Micros;
+use crate::pg::call::{sql_functions, Call};
+use crate::pg::error::OrRaise;
+use crate::pg::lock::Mode;
+use crate::pg::planner::{self, Condition, Conditions, Purpose};
+use crate::pg::reader::Arguments;
+use crate::pg::table::Table;
+use crate::pg::utility::Utility;
+use crate::pg::{session, Oid};
+use crate::settings;
+
+pub struct Hiding;
+
+impl Conditions for Hiding {
+    #[inline]
+    fn is_known_plain(table: Oid) -> bool {
+        Binding::is_known_absent(table)
+    }
+
+    fn for_scan(table: Oid, purpose: Purpose) -> Option<Condition> {
+        let binding = Binding::of(table).or_raise().filter(|binding| binding.policy.hides())?;
+        let (function, acts) = match purpose {
+            Purpose::Export | Purpose::ForeignKey(KeyQuery::Validate) => return None,
+            Purpose::Query => (binding.extension.unexpired, false),
+            Purpose::ForeignKey(KeyQuery::FindParent) => (binding.extension.referable, false),
+            Purpose::ForeignKey(KeyQuery::FindChildren) => (binding.extension.still_refers, true),
+            Purpose::ForeignKey(KeyQuery::DeleteChildren) => (binding.extension.still_cascades, true),
+        };
+        Some(Condition { function, acts, rule: binding.rule_text.clone(), columns: binding.reader.numbers() })
+    }
+}
+
+/// COPY TO and DECLARE. A dump or a subscription's first copy gets stored rows, so that foreign keys restore.
+pub fn export(mut utility: Utility) -> Result<()> {
+    if utility.is_top_level() && (session::is_dumping() || session::is_publisher()) {
+        utility.run_as_export();
+        return Ok(());
+    }
+    if let Some(table) = utility.copied_table().and_then(|table| Table::open(table, Mode::AccessShare)) {
+        let stores_rows = crate::pg::syscat::Class::of(table.oid()).is_some_and(|class| class.holds_rows());
+        if stores_rows && Binding::of(table.oid())?.is_some_and(|binding| binding.policy.hides()) {
+            utility.copy_by_query(&table);
+        }
+    }
+    utility.run();
+    Ok(())
+}
+
+struct Filter {
+    rule: Arguments,
+    /// None while stored rows are shown.
+    now: Option<Micros>,
+}
+
+/// `(table, rule, columns...)`
+#[inline]
+fn passes(call: &Call, shows_all: impl FnOnce(Oid) -> bool) -> Result<bool> {
+    let filter = call.state(|| {
+        let shows_all = shows_all(call.require(0, "the table")?);
+        Ok(Filter { rule: Arguments::new(call, 1, 2)?, now: (!shows_all).then(settings::now) })
+    })?;
+    Ok(filter.now.is_none_or(|now| filter.rule.expiry(call) > now))
+}
+
+fn unexpired(call: &Call) -> Result<bool> {
+    passes(call, settings::includes_expired)
+}
+
+/// Whether a foreign key may refer to the row. Validating a constraint and restoring data go by what is stored.
+fn referable(call: &Call) -> Result<bool> {
+    passes(call, |table| {
+        planner::is_altering()
+            || settings::includes_expired(table)
+            || session::is_pg_restore() && settings::preserves_modified(table)
+    })
+}
+
+sql_functions!(unexpired, referable);

@@ -1,0 +1,104 @@
+//! The trigger before each written row: it stamps the row, checks its lifetime, and frees its keys.
+
+use std::rc::Rc;
+
+use crate::catalog::Binding;
+use crate::domain::error::{Code, Error, Result};
+use crate::domain::rule::Lifetime;
+use crate::domain::time::{Micros, MAX_SECONDS};
+use crate::expire::{self, Victim};
+use crate::pg::call::{sql_functions, Call};
+use crate::pg::delete::Fate;
+use crate::pg::keys::Key;
+use crate::pg::write::{Expressions, TriggerResult, Write};
+use crate::pg::{session, syscat};
+use crate::{settings, stats};
+
+/// What stays the same for all the rows that a statement writes to one table.
+struct Statement {
+    binding: Rc<Binding>,
+    preserves_stamps: bool,
+    frees_keys: bool,
+    now: Micros,
+    expressions: Expressions,
+}
+
+impl Statement {
+    fn begin(write: &Write) -> Result<Option<Self>> {
+        // A subscription brings stamps with its rows, and deletes before it reuses a key.
+        let Some(binding) = Binding::of(write.table())?.filter(|_| !session::is_subscriber()) else { return Ok(None) };
+        let preserves_stamps =
+            settings::preserves_modified(binding.table) || settings::preserves_modified(binding.root);
+        let sees_stored_rows =
+            settings::includes_expired(binding.table) || preserves_stamps && session::is_pg_restore();
+        let frees_keys = binding.policy.hides() && !sees_stored_rows && stats::require_preloaded().is_ok();
+        Ok(Some(Self {
+            binding,
+            preserves_stamps,
+            frees_keys,
+            now: settings::now(),
+            expressions: Expressions::default(),
+        }))
+    }
+
+    fn check_lifetime(&self, write: &Write) -> Result<()> {
+        let (reader, rule) = (&self.binding.reader, &self.binding.policy.rule);
+        let Some(column) = reader.columns.get(1).filter(|_| !rule.is_off()) else { return Ok(()) };
+        // A value from before the policy does not keep the rest of its row from being updated or restored.
+        if !write.changes(column.number, &self.expressions)
+            || write.lifetime(reader, &self.expressions) != Lifetime::Unreadable
+            || self.preserves_stamps && session::is_pg_restore()
+        {
+            return Ok(());
+        }
+        let place = rule.path.as_ref().map_or_else(String::new, |path| format!(" at path {{{}}}", path.join(",")));
+        let table = syscat::name(self.binding.table);
+        Err(Error::new(
+            Code::CHECK_VIOLATION,
+            format!("invalid time to live in column \"{}\"{place} of table \"{table}\"", column.name),
+        )
+        .detail(format!(
+            "A row's time to live must be -1 (never expire) or 1 to {MAX_SECONDS} seconds; in JSON, a whole number."
+        ))
+        .hint("Leave it out to use the table's default."))
+    }
+
+    fn free_keys(&self, write: &Write) -> Result<()> {
+        let binding = &self.binding;
+        for key in
+            binding.keys.get_or_init(|| Key::all(write)).iter().filter(|key| key.is_set_by(write, &self.expressions))
+        {
+            loop {
+                let holders = key.holders(write, &self.expressions, |row| Victim::if_expired(binding, row, self.now));
+                if holders.is_empty() || expire::make_way(binding, &holders)?.iter().all(|&fate| fate == Fate::Done) {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn write(call: &Call) -> Result<TriggerResult> {
+    let mut write = Write::of(call)?;
+    if let Some(statement) = call.state(|| Statement::begin(&write))? {
+        let reader = &statement.binding.reader;
+        if statement.binding.policy.stamps() {
+            if !(statement.preserves_stamps && (write.has_stamp(reader) || session::is_pg_restore())) {
+                write.stamp(reader, settings::wall_clock());
+            }
+            statement.check_lifetime(&write)?;
+        }
+        if statement.frees_keys {
+            statement.free_keys(&write)?;
+        }
+    }
+    Ok(write.finish())
+}
+
+/// The function of the trigger that only carries the policy.
+fn policy(_: &Call) -> Result<TriggerResult> {
+    Ok(TriggerResult::NOTHING)
+}
+
+sql_functions!(write, policy);

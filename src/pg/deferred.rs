@@ -1,0 +1,137 @@
+//! Deferred triggers that an expiry sets off.
+//!
+//! The server would fire them at commit, as whoever commits, and it cannot fire some of a transaction's deferred
+//! triggers without the rest. So during an expiry each statement's private copy of such a trigger is made immediate and
+//! given a function that only notes the event. The notes are played back when the expiry ends, still as the owner.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Datum, EState, FunctionCallInfo, Oid, ResultRelInfo, TriggerData};
+
+use super::global::{Finally, Global};
+use super::heap::Tid;
+use super::lock::Mode;
+use super::memory::Scratch;
+use super::table::Table;
+use super::{error, ffi};
+use crate::domain::error::{Code, Error};
+
+struct Event {
+    table: Oid,
+    trigger: Oid,
+    kind: pg_sys::TriggerEvent,
+    rows: [Option<Tid>; 2],
+    /// The event is void if this subtransaction is rolled back.
+    transaction: pg_sys::TransactionId,
+}
+
+/// One queue for each expiry in progress.
+static QUEUES: Global<RefCell<Vec<VecDeque<Event>>>> = Global::new(RefCell::new(Vec::new()));
+
+#[inline]
+pub fn active() -> bool {
+    !QUEUES.borrow().is_empty()
+}
+
+/// Runs `work`, then the deferred triggers that it set off.
+pub fn fire_after<R>(work: impl FnOnce() -> R) -> R {
+    QUEUES.borrow_mut().push(VecDeque::new());
+    let _pop = Finally(|| drop(QUEUES.borrow_mut().pop()));
+    let result = work();
+    let next = || QUEUES.borrow_mut().last_mut()?.pop_front();
+    let scratch = Scratch::new();
+    while let Some(event) = next() {
+        // SAFETY: the event was noted in this transaction.
+        scratch.run(|| unsafe { fire(&event) });
+    }
+    result
+}
+
+/// The entry through which `estate` fires the triggers of a locked table.
+pub unsafe fn result_relation(estate: *mut EState, table: Oid) -> *mut ResultRelInfo {
+    let target = ffi::guarded(|| ffi::ExecGetTriggerResultRel(estate, table, null_mut()));
+    intercept(target);
+    target
+}
+
+/// Returns whether the table has deferrable triggers that were not intercepted yet.
+pub unsafe fn intercept(target: *mut ResultRelInfo) -> bool {
+    let Some(all) = (*target).ri_TrigDesc.as_ref() else { return false };
+    let mut any = false;
+    for index in 0..all.numtriggers as usize {
+        let trigger = &mut *all.triggers.add(index);
+        any |= std::mem::take(&mut trigger.tgdeferrable);
+        if std::mem::take(&mut trigger.tginitdeferred) {
+            let function = &mut *(*target).ri_TrigFunctions.add(index);
+            (function.fn_addr, function.fn_oid, function.fn_stats) = (Some(note as _), trigger.tgfoid, u8::MAX);
+        }
+    }
+    any
+}
+
+unsafe extern "C-unwind" fn note(call: FunctionCallInfo) -> Datum {
+    ffi::entry_point(|| {
+        let data = &*(*call).context.cast::<TriggerData>();
+        let event = Event {
+            table: (*data.tg_relation).rd_id,
+            trigger: (*data.tg_trigger).tgoid,
+            kind: data.tg_event,
+            rows: [data.tg_trigtuple, data.tg_newtuple].map(|tuple| tuple.as_ref().map(|tuple| Tid::of(tuple.t_self))),
+            transaction: pg_sys::GetCurrentTransactionId(),
+        };
+        QUEUES.borrow_mut().last_mut().expect("an expiry is in progress").push_back(event);
+        Datum::from(0)
+    })
+}
+
+unsafe fn fire(event: &Event) {
+    error::check_for_interrupts();
+    if !pg_sys::TransactionIdIsCurrentTransactionId(event.transaction) {
+        return;
+    }
+    let Some(table) = Table::open(event.table, Mode::AccessShare) else { return };
+    let Some(all) = pg_sys::CopyTriggerDesc(table.data().trigdesc).as_ref() else { return };
+    let triggers = std::slice::from_raw_parts_mut(all.triggers, all.numtriggers as usize);
+    let Some(trigger) = triggers.iter_mut().find(|trigger| trigger.tgoid == event.trigger) else { return };
+
+    let slots = event.rows.map(|row| {
+        let Some(row) = row else { return null_mut() };
+        let slot = pg_sys::table_slot_create(table.relation, null_mut());
+        if !pg_sys::table_tuple_fetch_row_version(
+            table.relation,
+            &mut row.pointer(),
+            &raw mut pg_sys::SnapshotAnyData,
+            slot,
+        ) {
+            error::raise(Error::new(Code::WRONG_STATE, "the row of a deferred trigger is gone"));
+        }
+        slot
+    });
+    let tuples =
+        slots.map(
+            |slot| if slot.is_null() { null_mut() } else { pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut()) },
+        );
+    let mut function = pg_sys::FmgrInfo::default();
+    pg_sys::fmgr_info(trigger.tgfoid, &mut function);
+    let mut data = TriggerData {
+        type_: pg_sys::NodeTag::T_TriggerData,
+        tg_event: event.kind,
+        tg_relation: table.relation,
+        tg_trigger: trigger,
+        tg_trigslot: slots[0],
+        tg_trigtuple: tuples[0],
+        tg_newslot: slots[1],
+        tg_newtuple: tuples[1],
+        ..Default::default()
+    };
+    let mut call = pg_sys::FunctionCallInfoBaseData {
+        flinfo: &mut function,
+        context: (&raw mut data).cast(),
+        ..Default::default()
+    };
+    let body = function.fn_addr.expect("fmgr_info sets it");
+    ffi::guarded(|| body(&mut call));
+    slots.into_iter().filter(|slot| !slot.is_null()).for_each(|slot| pg_sys::ExecDropSingleTupleTableSlot(slot));
+}

@@ -1,0 +1,71 @@
+//! Executor hooks. Outside an expiry they test one variable and hand over.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::c_int;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, EState, MemoryContext, QueryDesc, ResultRelInfo};
+
+use super::call::Call;
+use super::ffi::{self, entry_point, guarded};
+use super::global::{Finally, Global};
+use super::{deferred, list, memory};
+
+type Start = unsafe extern "C-unwind" fn(*mut QueryDesc, c_int);
+type Finish = unsafe extern "C-unwind" fn(*mut QueryDesc);
+type Task = (MemoryContext, Box<dyn FnOnce()>);
+
+static NEXT_START: Global<Cell<Start>> = Global::new(Cell::new(ffi::standard_ExecutorStart));
+static NEXT_FINISH: Global<Cell<Finish>> = Global::new(Cell::new(ffi::standard_ExecutorFinish));
+/// The statement whose AFTER triggers are running. It also fires those of the foreign-key actions among them.
+static FIRING: Global<Cell<*mut EState>> = Global::new(Cell::new(null_mut()));
+/// Work that waits for the end of a query, which is known by its memory context.
+static TASKS: Global<RefCell<Vec<Task>>> = Global::new(RefCell::new(Vec::new()));
+
+pub fn install() {
+    // SAFETY: runs once, while the library loads.
+    unsafe {
+        NEXT_START.set((&raw mut pg_sys::ExecutorStart_hook).replace(Some(start)).unwrap_or(NEXT_START.get()));
+        NEXT_FINISH.set((&raw mut pg_sys::ExecutorFinish_hook).replace(Some(finish)).unwrap_or(NEXT_FINISH.get()));
+    }
+}
+
+/// Runs `task` when the query that makes `call` has produced its last row, unless it fails first.
+pub fn at_end_of_query(call: &Call, task: impl FnOnce() + 'static) {
+    // SAFETY: a function in a plan belongs to the query's memory context.
+    unsafe {
+        let query = (*(*call.0).flinfo).fn_mcxt;
+        memory::keep(query, Finally(move || TASKS.borrow_mut().retain(|task| task.0 != query)));
+        TASKS.borrow_mut().push((query, Box::new(task)));
+    }
+}
+
+pub(super) fn firing_triggers_of<R>(estate: *mut EState, work: impl FnOnce() -> R) -> R {
+    FIRING.during(estate, work)
+}
+
+unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
+    NEXT_START.get()(query, flags);
+    if deferred::active() {
+        entry_point(|| {
+            for target in list::pointers::<ResultRelInfo>((*(*query).estate).es_opened_result_relations) {
+                let fired_elsewhere = flags & pg_sys::EXEC_FLAG_SKIP_TRIGGERS as c_int != 0 && !FIRING.get().is_null();
+                if deferred::intercept(target) && fired_elsewhere {
+                    deferred::result_relation(FIRING.get(), (*(*target).ri_RelationDesc).rd_id);
+                }
+            }
+        });
+    }
+}
+
+unsafe extern "C-unwind" fn finish(query: *mut QueryDesc) {
+    if !deferred::active() && TASKS.borrow().is_empty() {
+        return NEXT_FINISH.get()(query);
+    }
+    entry_point(|| {
+        let estate = (*query).estate;
+        let ours: Vec<Task> = TASKS.borrow_mut().extract_if(.., |task| task.0 == (*estate).es_query_cxt).collect();
+        ours.into_iter().for_each(|task| task.1());
+        firing_triggers_of(estate, || guarded(|| NEXT_FINISH.get()(query)));
+    });
+}

@@ -1,0 +1,81 @@
+//! Server functions that pgrx has no binding for, or that are called without its error guard.
+//!
+//! A call that can raise an error goes through [`guarded`], unless no Rust frame above it has anything to drop.
+
+use std::ffi::{c_char, c_int, c_void};
+
+pub use pgrx::pg_sys::ffi::pg_guard_ffi_boundary as guarded;
+pub use pgrx::pg_sys::panic::pgrx_extern_c_guard as entry_point;
+use pgrx::pg_sys::*;
+
+pub const STATEMENT_TIMEOUT: c_int = 3;
+
+/// `dshash_seq_status`, with room to spare.
+#[repr(C)]
+#[derive(Default)]
+pub struct HashScan([usize; 8]);
+
+/// The start of `PgStat_SubXactStatus`.
+#[repr(C)]
+pub struct TransactionCounts {
+    nest_level: c_int,
+    prev: *mut c_void,
+    pending_drops: [*mut c_void; 2],
+    pending_drops_count: c_int,
+    pub first: *mut PgStat_TableXactStatus,
+}
+
+extern "C-unwind" {
+    pub fn Async_Notify(channel: *const c_char, payload: *const c_char);
+    pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
+    pub fn enable_timeout_after(id: c_int, milliseconds: c_int);
+    pub fn disable_all_timeouts(keep_indicators: bool);
+    pub fn pgstat_get_xact_stack_level(nest_level: c_int) -> *mut TransactionCounts;
+    pub fn ExecGetTriggerResultRel(estate: *mut EState, table: Oid, root: *mut ResultRelInfo) -> *mut ResultRelInfo;
+
+    pub fn dshash_create(area: *mut dsa_area, parameters: *const c_void, arg: *mut c_void) -> *mut c_void;
+    pub fn dshash_attach(area: *mut dsa_area, parameters: *const c_void, handle: u64, arg: *mut c_void) -> *mut c_void;
+    pub fn dshash_get_hash_table_handle(table: *mut c_void) -> u64;
+    pub fn dshash_find(table: *mut c_void, key: *const c_void, exclusive: bool) -> *mut c_void;
+    pub fn dshash_find_or_insert(table: *mut c_void, key: *const c_void, found: *mut bool) -> *mut c_void;
+    pub fn dshash_delete_key(table: *mut c_void, key: *const c_void) -> bool;
+    pub fn dshash_release_lock(table: *mut c_void, entry: *mut c_void);
+    pub fn dshash_seq_init(scan: *mut HashScan, table: *mut c_void, exclusive: bool);
+    pub fn dshash_seq_next(scan: *mut HashScan) -> *mut c_void;
+    pub fn dshash_seq_term(scan: *mut HashScan);
+    pub fn dshash_delete_current(scan: *mut HashScan);
+    pub fn dshash_memcmp();
+    pub fn dshash_memhash();
+
+    // For loops that one guard covers.
+    pub fn HeapTupleSatisfiesVisibility(tuple: HeapTuple, snapshot: Snapshot, buffer: Buffer) -> bool;
+    pub fn index_getnext_tid(scan: IndexScanDesc, direction: ScanDirection::Type) -> ItemPointer;
+
+    // For hooks to hand over to at no cost.
+    pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
+    pub fn standard_ExecutorFinish(query: *mut QueryDesc);
+    pub fn standard_planner(
+        query: *mut Query,
+        text: *const c_char,
+        options: c_int,
+        params: ParamListInfo,
+    ) -> *mut PlannedStmt;
+    pub fn standard_ProcessUtility(
+        statement: *mut PlannedStmt,
+        text: *const c_char,
+        read_only_tree: bool,
+        context: ProcessUtilityContext::Type,
+        params: ParamListInfo,
+        environment: *mut QueryEnvironment,
+        destination: *mut DestReceiver,
+        completion: *mut QueryCompletion,
+    );
+    pub fn InNoForceRLSOperation() -> bool;
+    pub fn GetTopTransactionIdIfAny() -> TransactionId;
+
+    // For use as function pointers.
+    pub fn die(signal: c_int);
+    pub fn StatementCancelHandler(signal: c_int);
+    pub fn SignalHandlerForConfigReload(signal: c_int);
+    pub fn SignalHandlerForShutdownRequest(signal: c_int);
+}

@@ -1,0 +1,27 @@
+//! The server's `List` and `Node`.
+
+use pgrx::pg_sys::{self, List, NodeTag};
+
+unsafe fn cells<'a>(list: *const List) -> &'a [pg_sys::ListCell] {
+    list.as_ref().map_or(&[], |list| std::slice::from_raw_parts(list.elements, list.length as usize))
+}
+
+/// `list` must be NIL or a list of `T`, and stay unchanged while it is read.
+pub unsafe fn pointers<T>(list: *const List) -> impl ExactSizeIterator<Item = *mut T> {
+    cells(list).iter().map(|cell| cell.ptr_value.cast())
+}
+
+/// The same for OIDs.
+pub unsafe fn oids(list: *const List) -> impl Iterator<Item = pg_sys::Oid> {
+    cells(list).iter().map(|cell| cell.oid_value)
+}
+
+/// The same for integers.
+pub unsafe fn integers(list: *const List) -> impl Iterator<Item = i32> {
+    cells(list).iter().map(|cell| cell.int_value)
+}
+
+/// The node as a `T`, if it has the tag that goes with that type.
+pub unsafe fn node_as<'a, T>(node: *const impl Sized, tag: NodeTag) -> Option<&'a mut T> {
+    (!node.is_null() && (*node.cast::<pg_sys::Node>()).type_ == tag).then(|| &mut *node.cast_mut().cast())
+}

@@ -1,0 +1,253 @@
+//! Adds a condition to every scan of a table.
+//!
+//! The planner asks about each table that it will scan, after it has expanded views, inlined functions and listed
+//! partitions. A condition added there is an ordinary filter on that scan, whatever the query's shape.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_char, c_int, CStr};
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{
+    self, Datum, NodeTag, Oid, ParamListInfo, PlannedStmt, PlannerInfo, Query, RelOptInfo, RestrictInfo,
+};
+
+use super::call::Call;
+use super::datum::ToSql;
+use super::ffi::{self, entry_point, guarded};
+use super::global::Global;
+use super::{compat, list};
+use crate::domain::error::Result;
+use crate::domain::foreign_key::{self, KeyQuery};
+
+/// Why a table is being read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Query,
+    ForeignKey(KeyQuery),
+    /// It is the one table of a statement that was announced to `exporting`.
+    Export,
+}
+
+/// `function(table, rule, columns...)`, or if it acts, `function(table, rule, NULL::internal, ctid, columns...)`.
+pub struct Condition {
+    pub function: Oid,
+    pub rule: String,
+    pub columns: Vec<i16>,
+    /// It has effects, so it runs after all other conditions.
+    pub acts: bool,
+}
+
+pub trait Conditions {
+    /// A test that cannot fail, to keep other tables' cost low.
+    fn is_known_plain(table: Oid) -> bool;
+    fn for_scan(table: Oid, purpose: Purpose) -> Option<Condition>;
+}
+
+type Planner = unsafe extern "C-unwind" fn(*mut Query, *const c_char, c_int, ParamListInfo) -> *mut PlannedStmt;
+
+static NEXT_PLANNER: Global<Cell<Planner>> = Global::new(Cell::new(ffi::standard_planner));
+static NEXT_RELATION: Global<Cell<pg_sys::get_relation_info_hook_type>> = Global::new(Cell::new(None));
+static NEXT_PATHS: Global<Cell<pg_sys::set_rel_pathlist_hook_type>> = Global::new(Cell::new(None));
+
+static PURPOSE: Global<Cell<Purpose>> = Global::new(Cell::new(Purpose::Query));
+static EXPORT: Global<Cell<*const c_char>> = Global::new(Cell::new(std::ptr::null()));
+static ALTERING: Global<Cell<bool>> = Global::new(Cell::new(false));
+/// The functions that conditions have used, and whether they act.
+static FUNCTIONS: Global<RefCell<Vec<(Oid, bool)>>> = Global::new(RefCell::new(Vec::new()));
+
+pub fn install<C: Conditions>() {
+    // SAFETY: runs once, while the library loads.
+    unsafe {
+        NEXT_PLANNER.set((&raw mut pg_sys::planner_hook).replace(Some(plan)).unwrap_or(NEXT_PLANNER.get()));
+        NEXT_RELATION.set((&raw mut pg_sys::get_relation_info_hook).replace(Some(on_relation::<C>)));
+        NEXT_PATHS.set((&raw mut pg_sys::set_rel_pathlist_hook).replace(Some(on_paths)));
+    }
+}
+
+/// The query is known by the address of its text, which nothing that it calls shares.
+pub(super) fn exporting<R>(source: *const c_char, work: impl FnOnce() -> R) -> R {
+    EXPORT.during(source, work)
+}
+
+/// Marks an ALTER TABLE, which may check a foreign key against all rows.
+pub fn altering<R>(work: impl FnOnce() -> R) -> R {
+    ALTERING.during(true, work)
+}
+
+pub fn is_altering() -> bool {
+    ALTERING.get()
+}
+
+unsafe extern "C-unwind" fn plan(
+    query: *mut Query,
+    source: *const c_char,
+    options: c_int,
+    params: ParamListInfo,
+) -> *mut PlannedStmt {
+    // The server sets this flag only around foreign-key queries.
+    let for_key = ffi::InNoForceRLSOperation() || ALTERING.get();
+    if !for_key && EXPORT.get().is_null() && PURPOSE.get() == Purpose::Query {
+        return NEXT_PLANNER.get()(query, source, options, params);
+    }
+    entry_point(|| {
+        let mut tables = list::pointers::<pg_sys::RangeTblEntry>((*query).rtable);
+        let one_table = tables.len() == 1 && tables.all(|table| (*table).rtekind == pg_sys::RTEKind::RTE_RELATION);
+        let purpose = if source.is_null() {
+            Purpose::Query
+        } else if source == EXPORT.get() && one_table {
+            Purpose::Export
+        } else {
+            let kind = for_key.then(|| foreign_key::classify(CStr::from_ptr(source).to_bytes())).flatten();
+            let genuine = |kind: &KeyQuery| {
+                if *kind == KeyQuery::Validate {
+                    ALTERING.get()
+                } else {
+                    ffi::InNoForceRLSOperation()
+                }
+            };
+            kind.filter(genuine).map_or(Purpose::Query, Purpose::ForeignKey)
+        };
+        PURPOSE.during(purpose, || guarded(|| NEXT_PLANNER.get()(query, source, options, params)))
+    })
+}
+
+unsafe extern "C-unwind" fn on_relation<C: Conditions>(
+    root: *mut PlannerInfo,
+    table: Oid,
+    has_children: bool,
+    rel: *mut RelOptInfo,
+) {
+    if let Some(next) = NEXT_RELATION.get() {
+        next(root, table, has_children, rel);
+    }
+    // A parent is not scanned as such: each table under it comes here in turn, with its own columns.
+    if has_children || table.to_u32() < pg_sys::FirstNormalObjectId || C::is_known_plain(table) {
+        return;
+    }
+    entry_point(|| {
+        let first =
+            (*root).parent_root.is_null() && ((*rel).relid == 1 || pg_sys::bms_is_member(1, (*rel).top_parent_relids));
+        let purpose = if PURPOSE.get() == Purpose::Export && !first { Purpose::Query } else { PURPOSE.get() };
+        if let Some(condition) = C::for_scan(table, purpose) {
+            attach(root, rel, expression(table, (*rel).relid, &condition));
+            if !FUNCTIONS.borrow().contains(&(condition.function, condition.acts)) {
+                FUNCTIONS.borrow_mut().push((condition.function, condition.acts));
+            }
+        }
+    });
+}
+
+unsafe fn expression(table: Oid, relid: u32, condition: &Condition) -> *mut pg_sys::Expr {
+    let constant = |type_oid, length: i32, value: Option<Datum>| {
+        pg_sys::makeConst(
+            type_oid,
+            -1,
+            Oid::INVALID,
+            length,
+            value.unwrap_or(Datum::from(0)),
+            value.is_none(),
+            length > 0,
+        )
+        .cast()
+    };
+    let column = |number: i16| {
+        let (mut type_oid, mut modifier, mut collation) = (Oid::INVALID, -1, Oid::INVALID);
+        pg_sys::get_atttypetypmodcoll(table, number, &mut type_oid, &mut modifier, &mut collation);
+        pg_sys::makeVar(relid as c_int, number, type_oid, modifier, collation, 0).cast()
+    };
+    let mut arguments =
+        vec![constant(pg_sys::REGCLASSOID, 4, table.to_sql()), constant(pg_sys::TEXTOID, -1, condition.rule.to_sql())];
+    if condition.acts {
+        arguments
+            .extend([constant(pg_sys::INTERNALOID, 8, None), column(pg_sys::SelfItemPointerAttributeNumber as i16)]);
+    }
+    arguments.extend(condition.columns.iter().map(|&number| column(number)));
+    let arguments = arguments.into_iter().fold(null_mut(), |list, argument| pg_sys::lappend(list, argument));
+    pg_sys::makeFuncExpr(
+        condition.function,
+        pg_sys::BOOLOID,
+        arguments,
+        Oid::INVALID,
+        Oid::INVALID,
+        pg_sys::CoercionForm::COERCE_EXPLICIT_CALL,
+    )
+    .cast()
+}
+
+unsafe fn attach(root: *mut PlannerInfo, rel: *mut RelOptInfo, clause: *mut pg_sys::Expr) {
+    if (*rel).reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL {
+        (*rel).baserestrictinfo = pg_sys::lappend((*rel).baserestrictinfo, compat::restriction(root, clause).cast());
+        return;
+    }
+    // A child's conditions are about to be replaced by its parent's, plus those in its entry's `securityQuals`, a list
+    // of lists by security level. Ours goes at a level that the child has anyway: a lower one would act as a barrier,
+    // and keep the user's conditions from their indexes.
+    const RAISED: u32 = 1 << 30;
+    let entry = *(*root).simple_rte_array.add((*rel).relid as usize);
+    let link = *(*root).append_rel_array.add((*rel).relid as usize);
+    let parent = *(*root).simple_rel_array.add((*link).parent_relid as usize);
+    if (*entry).securityQuals.is_null() {
+        let level = (*parent).baserestrict_min_security.min((*root).qual_security_level & !RAISED);
+        (*entry).securityQuals = (0..=level).fold(null_mut(), |levels, _| pg_sys::lappend(levels, null_mut()));
+        // The user's conditions have their levels by now. This only satisfies an assertion about the list's length.
+        (*root).qual_security_level |= RAISED;
+    }
+    let levels = &*(*entry).securityQuals;
+    let last = &mut (*levels.elements.add(levels.length as usize - 1)).ptr_value;
+    *last = pg_sys::lappend(last.cast(), clause.cast()).cast();
+}
+
+unsafe extern "C-unwind" fn on_paths(
+    root: *mut PlannerInfo,
+    rel: *mut RelOptInfo,
+    index: u32,
+    entry: *mut pg_sys::RangeTblEntry,
+) {
+    if !FUNCTIONS.borrow().is_empty() {
+        for restriction in list::pointers::<RestrictInfo>((*rel).baserestrictinfo) {
+            let call = list::node_as::<pg_sys::FuncExpr>((*restriction).clause, NodeTag::T_FuncExpr);
+            let ours = call.and_then(|call| FUNCTIONS.borrow().iter().find(|known| known.0 == call.funcid).copied());
+            if let Some((_, acts)) = ours {
+                entry_point(|| place(root, rel, restriction, acts));
+            }
+        }
+    }
+    if let Some(next) = NEXT_PATHS.get() {
+        next(root, rel, index, entry);
+    }
+}
+
+/// Paths have their costs by now, so a condition's cost only decides its turn. Ours runs before any that could fail on
+/// a hidden row or reveal it, and after the cheaper ones that cannot.
+unsafe fn place(root: *mut PlannerInfo, rel: *mut RelOptInfo, ours: *mut RestrictInfo, acts: bool) {
+    let others = list::pointers::<RestrictInfo>((*rel).baserestrictinfo).chain(list::pointers((*rel).joininfo));
+    let risky = others.filter(|&other| other != ours && pg_sys::contain_leaked_vars((*other).clause.cast()));
+    let costs = risky.map(|other| {
+        let mut cost = pg_sys::QualCost::default();
+        pg_sys::cost_qual_eval_node(&mut cost, other.cast(), root);
+        cost.per_tuple
+    });
+    let cheapest = costs.fold(if (*rel).has_eclass_joins { 0.0 } else { 9.0 * pg_sys::cpu_operator_cost }, f64::min);
+    (*ours).security_level = if acts { u32::MAX } else { 0 };
+    (*ours).eval_cost = pg_sys::QualCost {
+        startup: 0.0,
+        per_tuple: if acts { 10.0 * pg_sys::cpu_operator_cost } else { cheapest - 1e-9 },
+    };
+}
+
+/// Tells the planner that a condition keeps nearly every row. Left to itself it would expect a third.
+pub fn planner_support(call: &Call) -> Result<i64> {
+    // SAFETY: the argument is a request node, whose type is checked.
+    let request = call.datum(0).and_then(|node| unsafe {
+        list::node_as::<pg_sys::SupportRequestSelectivity>(
+            node.cast_mut_ptr::<pg_sys::Node>(),
+            NodeTag::T_SupportRequestSelectivity,
+        )
+    });
+    Ok(request.map_or(0, |request| {
+        request.selectivity = 1.0;
+        std::ptr::from_mut(request) as i64
+    }))
+}
+
+super::call::sql_functions!(planner_support);

@@ -1,0 +1,47 @@
+//! What kind of process and connection this is.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{self, Oid};
+
+/// Reads server variables, and calls functions that only do the same.
+macro_rules! facts {
+    ($($(#[$doc:meta])* $name:ident -> $type:ty = $value:expr;)*) => {$(
+        $(#[$doc])*
+        pub fn $name() -> $type {
+            // SAFETY: the variables are set before any of our code runs, and their strings are terminated.
+            unsafe { $value }
+        }
+    )*};
+}
+
+facts! {
+    database -> Oid = pg_sys::MyDatabaseId;
+    pid -> i32 = pg_sys::MyProcPid;
+    is_preloading -> bool = pg_sys::process_shared_preload_libraries_in_progress;
+    is_upgrading -> bool = pg_sys::IsBinaryUpgrade;
+    is_standby -> bool = pg_sys::RecoveryInProgress();
+    is_subscriber -> bool = pg_sys::IsLogicalWorker();
+    /// A subscription's first copy comes through such a connection.
+    is_publisher -> bool = pg_sys::am_db_walsender;
+    lock_timeout_milliseconds -> i32 = pg_sys::LockTimeout;
+    deadlock_timeout_milliseconds -> i32 = pg_sys::DeadlockTimeout;
+    next_transaction_id -> u32 = pg_sys::ReadNextFullTransactionId().value as u32;
+
+    /// Whether this transaction is set up as pg_dump sets up its own.
+    is_dumping -> bool = pg_sys::XactReadOnly
+        && pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32
+        && !pg_sys::synchronize_seqscans
+        && *pg_sys::namespace_search_path == 0;
+
+    /// Whether the settings are those that a dump's script begins with. They linger after it has been loaded.
+    has_restore_settings -> bool = !pg_sys::check_function_bodies && *pg_sys::namespace_search_path == 0;
+
+    is_pg_restore -> bool = has_restore_settings() && CStr::from_ptr(pg_sys::application_name) == c"pg_restore";
+}
+
+/// Raises the server's error in a read-only transaction, which on a standby is any.
+pub fn require_writable(command: &CStr) {
+    // SAFETY: takes a terminated string.
+    unsafe { pg_sys::PreventCommandIfReadOnly(command.as_ptr()) }
+}

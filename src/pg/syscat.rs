@@ -1,0 +1,446 @@
+//! The system catalogs, read into plain structs. Nothing here opens or locks a user's table.
+
+use std::ffi::CStr;
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Datum, NodeTag, Oid, SysCacheIdentifier};
+
+use super::datum::{self, FromSql};
+use super::heap::Row;
+use super::{list, text};
+
+const fn oid(value: u32) -> Oid {
+    Oid::from_u32(value)
+}
+
+/// A catalog, one of its indexes, and the column that leads the index.
+struct Lookup(Oid, Oid, i16);
+
+const TRIGGERS_OF_TABLE: Lookup = Lookup(pg_sys::TriggerRelationId, oid(2701), 2);
+const TRIGGER: Lookup = Lookup(pg_sys::TriggerRelationId, oid(2702), 1);
+const ALL_TRIGGERS_OF_FUNCTION: Lookup = Lookup(pg_sys::TriggerRelationId, Oid::INVALID, 5);
+pub(super) const INHERITS: Oid = oid(2611);
+const PARENTS: Lookup = Lookup(INHERITS, oid(2680), 1);
+const CHILDREN: Lookup = Lookup(INHERITS, oid(2187), 2);
+const INDEXES_OF_TABLE: Lookup = Lookup(pg_sys::IndexRelationId, oid(2678), 2);
+const FUNCTIONS_OF_SCHEMA: Lookup = Lookup(pg_sys::ProcedureRelationId, oid(2691), 3);
+const SETTINGS_OF_ROLE: Lookup = Lookup(oid(2964), Oid::INVALID, 2);
+
+/// Visits the rows of a catalog-like table that are committed or our own; with no key, all of them.
+pub(super) unsafe fn scan(
+    relation: pg_sys::Relation,
+    index: Oid,
+    key: Option<(i16, Oid)>,
+    snapshot: pg_sys::Snapshot,
+    mut visit: impl FnMut(&Row),
+) {
+    let mut entry = pg_sys::ScanKeyData::default();
+    if let Some((column, value)) = key {
+        pg_sys::ScanKeyInit(
+            &mut entry,
+            column,
+            pg_sys::BTEqualStrategyNumber as u16,
+            oid(pg_sys::F_OIDEQ),
+            value.into(),
+        );
+    }
+    let scan =
+        pg_sys::systable_beginscan(relation, index, index != Oid::INVALID, snapshot, key.is_some().into(), &mut entry);
+    while let Some(tuple) = pg_sys::systable_getnext(scan).as_ref() {
+        visit(&Row::new(*tuple, (*relation).rd_att));
+    }
+    pg_sys::systable_endscan(scan);
+}
+
+/// `read` must know the catalog's columns.
+unsafe fn select<T>(
+    lookup: Lookup,
+    value: Option<Oid>,
+    snapshot: pg_sys::Snapshot,
+    mut read: impl FnMut(&Row) -> T,
+) -> Vec<T> {
+    let catalog = pg_sys::table_open(lookup.0, pg_sys::AccessShareLock as i32);
+    let mut found = Vec::new();
+    scan(catalog, lookup.1, value.map(|value| (lookup.2, value)), snapshot, |row| found.push(read(row)));
+    pg_sys::table_close(catalog, pg_sys::AccessShareLock as i32);
+    found
+}
+
+/// Reads and releases a tuple of the system cache whose fixed part is a `Form`.
+unsafe fn cached<Form, T>(tuple: pg_sys::HeapTuple, read: impl FnOnce(&Form) -> T) -> Option<T> {
+    tuple.as_ref()?;
+    let value = read(&*pg_sys::GETSTRUCT(tuple).cast());
+    pg_sys::ReleaseSysCache(tuple);
+    Some(value)
+}
+
+#[derive(Clone, Copy)]
+pub struct Class {
+    pub schema: Oid,
+    pub owner: Oid,
+    kind: u8,
+    heap: bool,
+    pub temporary: bool,
+    pub is_partition: bool,
+    pub has_triggers: bool,
+    has_children: bool,
+    pub estimated_rows: f32,
+    pub toast: Oid,
+}
+
+impl Class {
+    pub fn of(table: Oid) -> Option<Self> {
+        let read = |class: &pg_sys::FormData_pg_class| Self {
+            schema: class.relnamespace,
+            owner: class.relowner,
+            kind: class.relkind as u8,
+            heap: class.relam == pg_sys::HEAP_TABLE_AM_OID,
+            temporary: class.relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP,
+            is_partition: class.relispartition,
+            has_triggers: class.relhastriggers,
+            has_children: class.relhassubclass,
+            estimated_rows: class.reltuples,
+            toast: class.reltoastrelid,
+        };
+        // SAFETY: this cache holds rows of pg_class.
+        unsafe { cached(pg_sys::SearchSysCache1(SysCacheIdentifier::RELOID as i32, table.into()), read) }
+    }
+
+    /// An ordinary table that the built-in access method stores.
+    pub fn holds_rows(self) -> bool {
+        self.kind == pg_sys::RELKIND_RELATION && self.heap
+    }
+
+    pub fn is_partitioned(self) -> bool {
+        self.kind == pg_sys::RELKIND_PARTITIONED_TABLE
+    }
+
+    pub fn is_index(self) -> bool {
+        [pg_sys::RELKIND_INDEX, pg_sys::RELKIND_PARTITIONED_INDEX].contains(&self.kind)
+    }
+
+    pub fn is_table(self) -> bool {
+        self.kind == pg_sys::RELKIND_RELATION || self.is_partitioned()
+    }
+}
+
+/// Schema and name.
+pub fn name_parts(relation: Oid) -> Option<(String, String)> {
+    let schema = Class::of(relation)?.schema;
+    // SAFETY: each returns null or a terminated string.
+    unsafe {
+        let [schema, name] = [pg_sys::get_namespace_name(schema), pg_sys::get_rel_name(relation)];
+        (!schema.is_null() && !name.is_null()).then(|| (text::from_c(schema), text::from_c(name)))
+    }
+}
+
+/// For messages.
+pub fn name(relation: Oid) -> String {
+    name_parts(relation).map_or_else(|| relation.to_u32().to_string(), |parts| parts.1)
+}
+
+/// For SQL.
+pub fn quoted_name(relation: Oid) -> String {
+    name_parts(relation).map_or_else(|| relation.to_u32().to_string(), |(schema, name)| text::qualified(&schema, &name))
+}
+
+fn valid(oid: Oid) -> Option<Oid> {
+    (oid != Oid::INVALID).then_some(oid)
+}
+
+pub fn schema_named(name: &str) -> Option<Oid> {
+    // SAFETY: takes a terminated string.
+    valid(unsafe { pg_sys::get_namespace_oid(text::encode(name).as_ptr(), true) })
+}
+
+pub fn relation_named(schema: &str, name: &str) -> Option<Oid> {
+    // SAFETY: takes a terminated string.
+    valid(unsafe { pg_sys::get_relname_relid(text::encode(name).as_ptr(), schema_named(schema)?) })
+}
+
+pub fn extension_named(name: &CStr) -> Option<Oid> {
+    // SAFETY: takes a terminated string.
+    valid(unsafe { pg_sys::get_extension_oid(name.as_ptr(), true) })
+}
+
+/// The functions of a schema that a superuser wrote in C, by name.
+pub fn c_functions(schema: Oid) -> Vec<(String, Oid)> {
+    // SAFETY: these are rows of pg_proc.
+    let functions = unsafe {
+        select(FUNCTIONS_OF_SCHEMA, Some(schema), null_mut(), |row| {
+            let function: &pg_sys::FormData_pg_proc = row.form();
+            (function.prolang == oid(13)).then(|| (text::from_c(function.proname.data.as_ptr()), function.oid))
+        })
+    };
+    functions.into_iter().flatten().collect()
+}
+
+pub fn base_type(type_oid: Oid) -> Oid {
+    // SAFETY: raises an error for an unknown type.
+    unsafe { pg_sys::getBaseType(type_oid) }
+}
+
+pub fn element_type(type_oid: Oid) -> Option<Oid> {
+    // SAFETY: a cache look-up.
+    valid(unsafe { pg_sys::get_base_element_type(type_oid) })
+}
+
+pub fn type_name(type_oid: Oid) -> String {
+    // SAFETY: returns a terminated string.
+    unsafe { text::from_c(pg_sys::format_type_be(type_oid)) }
+}
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub number: i16,
+    pub name: String,
+    pub type_oid: Oid,
+    /// Of the base type, for a domain.
+    pub type_modifier: i32,
+    pub generated: bool,
+    /// Generated and not stored.
+    pub is_virtual: bool,
+    /// An INSERT must give it a value.
+    pub required: bool,
+}
+
+impl Column {
+    fn read(column: &pg_sys::FormData_pg_attribute) -> Option<Self> {
+        (!column.attisdropped && column.attnum > 0).then(|| {
+            let mut type_modifier = column.atttypmod;
+            Self {
+                number: column.attnum,
+                // SAFETY: a name is terminated, and a live column has a type.
+                name: unsafe {
+                    pg_sys::getBaseTypeAndTypmod(column.atttypid, &mut type_modifier);
+                    text::from_c(column.attname.data.as_ptr())
+                },
+                type_oid: column.atttypid,
+                type_modifier,
+                generated: column.attgenerated != 0,
+                is_virtual: column.attgenerated as u8 == b'v',
+                required: column.attnotnull && !column.atthasdef && column.attidentity == 0,
+            }
+        })
+    }
+
+    fn slot(table: Oid, number: i16) -> Option<Option<Self>> {
+        // SAFETY: this cache holds rows of pg_attribute.
+        unsafe {
+            cached(pg_sys::SearchSysCache2(SysCacheIdentifier::ATTNUM as i32, table.into(), number.into()), Self::read)
+        }
+    }
+
+    pub fn numbered(table: Oid, number: i16) -> Option<Self> {
+        Self::slot(table, number)?
+    }
+
+    pub fn named(table: Oid, name: &str) -> Option<Self> {
+        // SAFETY: takes a terminated string.
+        Self::numbered(table, unsafe { pg_sys::get_attnum(table, text::encode(name).as_ptr()) })
+    }
+
+    pub fn all(table: Oid) -> Vec<Self> {
+        (1..).map_while(|number| Self::slot(table, number)).flatten().collect()
+    }
+}
+
+pub fn parents(table: Oid) -> Vec<Oid> {
+    // SAFETY: the second column of pg_inherits is the parent.
+    unsafe { select(PARENTS, Some(table), null_mut(), |row| row.get(2).expect("not null")) }
+}
+
+pub fn children(table: Oid) -> Vec<Oid> {
+    if !Class::of(table).is_some_and(|class| class.has_children) {
+        return Vec::new();
+    }
+    // SAFETY: the first column of pg_inherits is the child.
+    let mut children: Vec<Oid> =
+        unsafe { select(CHILDREN, Some(table), null_mut(), |row| row.get(1).expect("not null")) };
+    children.sort_by_key(|child| child.to_u32());
+    children
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Trigger {
+    pub oid: Oid,
+    pub table: Oid,
+    /// In the database's encoding, in which triggers fire in byte order.
+    pub name: Vec<u8>,
+    pub function: Oid,
+    kind: u32,
+    enabled: u8,
+    /// Copied from a partitioned parent.
+    pub is_clone: bool,
+    pub columns: Vec<i16>,
+    pub argument: Vec<u8>,
+    conditional: bool,
+}
+
+impl Trigger {
+    unsafe fn read(row: &Row) -> Self {
+        let trigger: &pg_sys::FormData_pg_trigger = row.form();
+        let arguments = row.datum(16).map_or(&[][..], |arguments| datum::bytes(arguments));
+        Self {
+            oid: trigger.oid,
+            table: trigger.tgrelid,
+            name: CStr::from_ptr(trigger.tgname.data.as_ptr()).to_bytes().to_vec(),
+            function: trigger.tgfoid,
+            kind: trigger.tgtype as u32,
+            enabled: trigger.tgenabled as u8,
+            is_clone: trigger.tgparentid != Oid::INVALID,
+            columns: trigger.tgattr.values.as_slice(trigger.tgattr.dim1 as usize).to_vec(),
+            argument: arguments.split(|&byte| byte == 0).next().unwrap_or_default().to_vec(),
+            conditional: row.datum(17).is_some(),
+        }
+    }
+
+    fn select(lookup: Lookup, value: Oid, snapshot: pg_sys::Snapshot) -> Vec<Self> {
+        // SAFETY: these are rows of pg_trigger.
+        unsafe { select(lookup, Some(value), snapshot, |row| Self::read(row)) }
+    }
+
+    pub fn of_table(table: Oid) -> Vec<Self> {
+        if !Class::of(table).is_some_and(|class| class.has_triggers) {
+            return Vec::new();
+        }
+        Self::select(TRIGGERS_OF_TABLE, table, null_mut())
+    }
+
+    pub fn of_function(function: Oid) -> Vec<Self> {
+        Self::select(ALL_TRIGGERS_OF_FUNCTION, function, null_mut())
+    }
+
+    /// As it was before the running command.
+    pub fn before(trigger: Oid) -> Option<Self> {
+        Self::select(TRIGGER, trigger, null_mut()).pop()
+    }
+
+    /// With the running command's changes.
+    pub fn after(trigger: Oid) -> Option<Self> {
+        Self::select(TRIGGER, trigger, &raw mut pg_sys::SnapshotSelfData).pop()
+    }
+
+    pub fn per_row(&self) -> bool {
+        self.kind & pg_sys::TRIGGER_TYPE_ROW != 0
+    }
+
+    pub fn on_delete(&self) -> bool {
+        self.kind & pg_sys::TRIGGER_TYPE_DELETE != 0
+    }
+
+    pub fn may_change_rows(&self) -> bool {
+        self.per_row()
+            && self.kind & pg_sys::TRIGGER_TYPE_BEFORE != 0
+            && self.kind & (pg_sys::TRIGGER_TYPE_INSERT | pg_sys::TRIGGER_TYPE_UPDATE) != 0
+    }
+
+    /// Enabled, and before each inserted or updated row without exception.
+    pub fn precedes_every_write(&self) -> bool {
+        let both = pg_sys::TRIGGER_TYPE_INSERT | pg_sys::TRIGGER_TYPE_UPDATE;
+        self.may_change_rows()
+            && self.kind & both == both
+            && self.columns.is_empty()
+            && !self.conditional
+            && matches!(self.enabled, b'A' | b'O')
+    }
+
+    /// Enabled, but not under `session_replication_role = replica`.
+    pub fn origin_only(&self) -> bool {
+        self.enabled == b'O'
+    }
+}
+
+/// What an index is ordered by first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Leading {
+    Column(i16),
+    /// `function('constant', column, ...)`
+    Call {
+        function: Oid,
+        constant: String,
+        columns: Vec<i16>,
+    },
+}
+
+pub struct Index {
+    pub oid: Oid,
+    pub valid: bool,
+    /// None unless it is a B-tree in a built-in order that holds every row whose leading value is not null.
+    pub leading: Option<Leading>,
+}
+
+impl Index {
+    pub fn of_table(table: Oid) -> Vec<Self> {
+        // SAFETY: these are rows of pg_index.
+        unsafe {
+            select(INDEXES_OF_TABLE, Some(table), null_mut(), |row| {
+                let index: &pg_sys::FormData_pg_index = row.form();
+                Self { oid: index.indexrelid, valid: index.indisvalid, leading: Self::leading(row, index) }
+            })
+        }
+    }
+
+    unsafe fn leading(row: &Row, index: &pg_sys::FormData_pg_index) -> Option<Leading> {
+        let tree = |datum: Datum| pg_sys::stringToNode(pg_sys::text_to_cstring(datum.cast_mut_ptr()));
+        let column_of =
+            |node: *mut pg_sys::Expr| list::node_as::<pg_sys::Var>(node, NodeTag::T_Var).map(|column| column.varattno);
+        let order = *(*row.datum(18)?.cast_mut_ptr::<pg_sys::oidvector>()).values.as_ptr();
+        let method = cached(
+            pg_sys::SearchSysCache1(SysCacheIdentifier::CLAOID as i32, order.into()),
+            |class: &pg_sys::FormData_pg_opclass| class.opcmethod,
+        )?;
+        let column = *index.indkey.values.as_ptr();
+        let complete = row.datum(21).is_none_or(|predicate| {
+            list::node_as::<pg_sys::NullTest>(tree(predicate), NodeTag::T_NullTest).is_some_and(|test| {
+                test.nulltesttype == pg_sys::NullTestType::IS_NOT_NULL && column_of(test.arg) == Some(column)
+            })
+        });
+        if method != pg_sys::BTREE_AM_OID || order.to_u32() >= pg_sys::FirstNormalObjectId || !complete {
+            return None;
+        }
+        if column != 0 {
+            return Some(Leading::Column(column));
+        }
+        let expression = list::pointers::<pg_sys::Node>(tree(row.datum(20)?).cast()).next()?;
+        let call = list::node_as::<pg_sys::FuncExpr>(expression, NodeTag::T_FuncExpr)?;
+        let mut arguments = list::pointers::<pg_sys::Expr>(call.args);
+        let constant = list::node_as::<pg_sys::Const>(arguments.next()?, NodeTag::T_Const)?;
+        let constant = (constant.consttype == pg_sys::TEXTOID && !constant.constisnull)
+            .then(|| String::from_sql(constant.constvalue))?;
+        Some(Leading::Call {
+            function: call.funcid,
+            constant,
+            columns: arguments.map(column_of).collect::<Option<_>>()?,
+        })
+    }
+}
+
+/// The value that ALTER ROLE and ALTER DATABASE give a setting when `role` connects to this database.
+pub(super) fn role_setting(role: Oid, name: &str) -> Option<String> {
+    let prefix = format!("{name}=");
+    // SAFETY: the columns of pg_db_role_setting are the database, the role and a text array.
+    let mut settings = unsafe {
+        select(SETTINGS_OF_ROLE, None, null_mut(), |row| {
+            let (database, of_role): (Oid, Oid) = (row.get(1)?, row.get(2)?);
+            let applies =
+                [Oid::INVALID, pg_sys::MyDatabaseId].contains(&database) && [Oid::INVALID, role].contains(&of_role);
+            let settings: Vec<Option<String>> = applies.then(|| row.get(3))??;
+            let value = settings.iter().flatten().find_map(|setting| setting.strip_prefix(&prefix))?;
+            Some(((of_role == role, database != Oid::INVALID), value.to_owned()))
+        })
+    };
+    settings.sort();
+    settings.pop()?.map(|setting| setting.1)
+}
+
+/// Every database, and whether it takes connections.
+pub fn databases() -> Vec<(Oid, bool)> {
+    // SAFETY: these are rows of pg_database. A limit of -2 marks one that is half dropped.
+    unsafe {
+        select(Lookup(pg_sys::DatabaseRelationId, Oid::INVALID, 1), None, null_mut(), |row| {
+            let database: &pg_sys::FormData_pg_database = row.form();
+            (database.oid, database.datallowconn && database.datconnlimit != -2)
+        })
+    }
+}

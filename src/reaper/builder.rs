@@ -1,0 +1,164 @@
+//! A builder: indexes and counts the existing rows of large tables for their new policies.
+//!
+//! Its queue is the unfinished operations in the policies' statuses, so the work survives a restart. It holds no
+//! policy's lock while it works, and at the end keeps its result only if the operation is still wanted.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use crate::catalog::{family, index, status, Binding, Extension};
+use crate::domain::error::{Code, Error, Result};
+use crate::domain::status::{Action, Hold, Operation};
+use crate::domain::time::MILLISECOND;
+use crate::expire::survey;
+use crate::pg::error::{self, OrRaise};
+use crate::pg::process::{self, process_main};
+use crate::pg::{clock, lock, sql, syscat, xact, Oid};
+use crate::stats::slot::{Activity, Slot};
+use crate::{settings, stats};
+
+/// Blocks counted in one transaction.
+const STRIDE: u32 = 4096;
+
+struct Job {
+    extension: Extension,
+    root: Oid,
+    operation: Operation,
+    hold: Option<Hold>,
+}
+
+fn builder(slot: usize) {
+    let slot = super::enter(slot, "0").or_raise();
+    while !slot.leave.load(SeqCst) {
+        process::handle_signals();
+        slot.interrupted.store(false, SeqCst);
+        let Ok(Some(job)) = xact::run(|| Ok(Job::next())) else { break };
+        let outcome = match job.operation.action {
+            Action::Index => job.build(slot).map(|rows| (rows, 0)),
+            Action::Count => job.count(slot),
+        };
+        let gave_way = |failure: &Error| failure.code == Code::DEADLOCK || slot.interrupted.load(SeqCst);
+        if outcome.as_ref().is_err_and(gave_way) || job.finish(outcome).is_err() {
+            slot.report(Activity::Sleeping, None);
+            process::sleep(500 * MILLISECOND);
+        }
+    }
+    slot.mark.store(1, SeqCst);
+}
+
+process_main!(builder);
+
+impl Job {
+    /// The one that has waited longest.
+    fn next() -> Option<Self> {
+        let extension = Extension::get()?;
+        let jobs = status::all(extension).filter(|(_, status)| status.failure.is_none());
+        let jobs = jobs.filter_map(|(root, status)| {
+            Some(Self { extension, root, operation: status.next_operation()?.clone(), hold: status.hold })
+        });
+        jobs.min_by_key(|job| job.operation.id)
+    }
+
+    fn tables(&self) -> Result<Vec<Oid>> {
+        xact::run(|| Ok(family::leaves(&family::members(self.root))?.iter().map(|leaf| leaf.table).collect()))
+    }
+
+    /// Runs `work` on a table that is still under the policy.
+    fn with_leaf<T>(&self, table: Oid, work: impl FnOnce(Option<&Binding>) -> T) -> Result<T> {
+        xact::run(|| {
+            lock::table(table, lock::Mode::AccessShare);
+            Ok(work(Binding::of(table)?.as_deref().filter(|leaf| leaf.root == self.root)))
+        })
+    }
+
+    fn set_progress(&self, rows: u64) {
+        stats::table::update(self.root, |entry| entry.rows_counted = rows);
+    }
+
+    /// Returns the rows indexed.
+    fn build(&self, slot: &Slot) -> Result<u64> {
+        slot.report(Activity::Indexing, Some(self.root));
+        let mut rows = 0;
+        for table in self.tables()? {
+            self.set_progress(rows);
+            self.drop_surplus(table)?;
+            if let Some(definition) =
+                self.with_leaf(table, |leaf| leaf.filter(|leaf| index::is_missing(leaf)).map(index::definition))?
+            {
+                let built = index::as_ours(self.extension, || run(&format!("CREATE INDEX CONCURRENTLY {definition}")));
+                // A build that failed leaves an invalid index, and one that the policy has outgrown a useless one.
+                if !slot.interrupted.load(SeqCst) {
+                    self.drop_surplus(table)?;
+                }
+                built?;
+                rows += xact::run(|| Ok(syscat::Class::of(table).map_or(0, |class| class.estimated_rows as u64)))?;
+            }
+        }
+        Ok(rows)
+    }
+
+    fn drop_surplus(&self, table: Oid) -> Result<()> {
+        let surplus = |_: Option<&Binding>| {
+            Ok(index::surplus(self.extension, table, Binding::of(table)?.as_deref())
+                .into_iter()
+                .map(syscat::quoted_name)
+                .collect())
+        };
+        let names: Vec<String> = self.with_leaf(table, surplus)??;
+        names.iter().try_for_each(|name| run(&format!("DROP INDEX CONCURRENTLY IF EXISTS {name}")))
+    }
+
+    /// Returns the rows read, and how many of them are at stake.
+    fn count(&self, slot: &Slot) -> Result<(u64, u64)> {
+        let Some(hold) = &self.hold else { return Ok((0, 0)) };
+        let (mut rows, mut at_stake) = (0, 0);
+        for table in self.tables()? {
+            for start in (0..u32::MAX).step_by(STRIDE as usize) {
+                slot.report(Activity::Counting, Some(self.root));
+                self.set_progress(rows);
+                let count = |leaf: &Binding| {
+                    let is_at_stake = survey::at_stake(leaf, hold, settings::now());
+                    survey::scan(leaf, start..start.saturating_add(STRIDE), |row| {
+                        (rows, at_stake) = (rows + 1, at_stake + u64::from(is_at_stake(row)))
+                    })
+                };
+                if !self.with_leaf(table, |leaf| leaf.is_some_and(count))? {
+                    break;
+                }
+            }
+        }
+        Ok((rows, at_stake))
+    }
+
+    fn finish(&self, outcome: Result<(u64, u64)>) -> Result<()> {
+        self.set_progress(0);
+        xact::run(|| {
+            status::lock_for_change(self.root);
+            if status::load(self.extension, self.root).next_operation() != Some(&self.operation) {
+                return Ok(());
+            }
+            if let Err(failure) = &outcome {
+                let table = syscat::quoted_name(self.root);
+                error::log(Error::note(format!("pg_ttl could not set up the policy of {table}: {}", failure.message)));
+            }
+            status::update(self.extension, self.root, |status| {
+                if let (Action::Count, Ok((_, at_stake))) = (self.operation.action, &outcome) {
+                    status.counted(*at_stake, clock::wall());
+                }
+                status.finish(
+                    self.operation.id,
+                    outcome.map(|counts| counts.0).map_err(|failure| failure.message),
+                    clock::wall(),
+                );
+            });
+            Ok(())
+        })
+    }
+}
+
+fn run(statement: &str) -> Result<()> {
+    xact::bare(|| {
+        process::report_activity(Some(statement));
+        sql::run_top_level(statement);
+        Ok(())
+    })
+}

@@ -1,0 +1,101 @@
+//! `drop_partitions`: removes a partition whose whole range has expired in one step.
+
+use crate::catalog::{family, triggers, Binding};
+use crate::domain::error::{Code, Error, Result};
+use crate::domain::time::{Micros, MINUTE, NEVER, SECOND};
+use crate::expire::{self, survey::SAMPLE_BLOCKS};
+use crate::pg::heap::BlockReader;
+use crate::pg::lock::{self, Mode};
+use crate::pg::syscat::{self, Class, Trigger};
+use crate::pg::table::Table;
+use crate::pg::{clock, delete, guc, partition, sql, xact, Oid};
+use crate::stats::table::Counters;
+
+pub enum Dropping {
+    Done,
+    /// Until then its rows go one by one.
+    NotBefore(Micros),
+}
+
+/// Drops the leaf, or the highest of its ancestors whose range has expired.
+pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
+    let attempt = xact::attempt(|| {
+        let (partition, expiry) = next_to_go(leaf, now)?;
+        if expiry > now {
+            return Ok(Dropping::NotBefore(expiry));
+        }
+        check_unobserved(leaf, partition)?;
+        // Dropping a partition needs its parent alone for a moment, which a busy table never offers without a short
+        // wait in the queue.
+        guc::with(&[(c"lock_timeout", "20ms")], || {
+            syscat::parents(partition).into_iter().for_each(|parent| lock::table(parent, Mode::AccessExclusive));
+            family::locked_members(partition, Mode::AccessExclusive)
+        });
+        let leaf = Binding::of(leaf.table)?.filter(|current| current.root == leaf.root);
+        match leaf {
+            Some(leaf) if next_to_go(&leaf, now)? == (partition, expiry) => {
+                remove(&leaf, partition, now).map(|()| Dropping::Done)
+            }
+            _ => Ok(Dropping::NotBefore(now + SECOND)),
+        }
+    });
+    attempt
+        .unwrap_or_else(|failure| Dropping::NotBefore(now + if failure.code == Code::LOCKED { SECOND } else { MINUTE }))
+}
+
+/// The highest expired partition that holds the leaf, or else the one that expires first, with its expiry.
+fn next_to_go(leaf: &Binding, now: Micros) -> Result<(Oid, Micros)> {
+    let mut best = (leaf.table, NEVER);
+    let mut table = leaf.table;
+    while table != leaf.root && !leaf.policy.stamps() && Class::of(table).is_some_and(|class| class.is_partition) {
+        let expiry = Binding::of(table)?.map_or(NEVER, |binding| partition::expiry_of_range(table, &binding.reader));
+        if expiry <= now || expiry < best.1 {
+            best = (table, expiry);
+        }
+        let Some(parent) = syscat::parents(table).pop() else { break };
+        table = parent;
+    }
+    Ok(best)
+}
+
+/// Fails if anything needs to see the rows go one by one.
+fn check_unobserved(leaf: &Binding, partition: Oid) -> Result<()> {
+    let members = family::members(partition);
+    let triggered = members
+        .iter()
+        .chain([&leaf.root])
+        .flat_map(|&table| Trigger::of_table(table))
+        .any(|trigger| trigger.on_delete());
+    let decoded = || {
+        !sql::run("SELECT 1 FROM pg_replication_slots WHERE database = current_database() AND plugin <> 'pgoutput'")
+            .is_empty()
+    };
+    let published =
+        members.iter().filter_map(|&table| Table::open(table, Mode::AccessShare)).any(|table| table.is_published());
+    if triggered || published || leaf.policy.options.archive_table.is_some() || decoded() {
+        return Err(Error::new(Code::WRONG_STATE, "the partition's rows are needed one by one"));
+    }
+    Ok(())
+}
+
+fn remove(leaf: &Binding, partition: Oid, now: Micros) -> Result<()> {
+    check_unobserved(leaf, partition)?;
+    let (started, wal) = (clock::wall(), delete::wal_written());
+    let mut counters = Counters { dropped_partitions: 1, ..Counters::default() };
+    // Reading every row would undo the gain, so a large partition's count is an estimate.
+    for member in family::leaves(&family::members(partition))? {
+        let Some(table) = Table::open(member.table, Mode::AccessShare) else { continue };
+        let mut sampled = crate::domain::histogram::Histogram::default();
+        let weight = xact::with_latest_snapshot(|| {
+            BlockReader::new(&table)
+                .sample(SAMPLE_BLOCKS, |row| sampled.record(now.saturating_sub(member.reader.expiry(row)), 1))
+        });
+        counters.delays.merge(&sampled.scaled(weight));
+    }
+    triggers::run_ddl(&format!("DROP TABLE {}", syscat::quoted_name(partition)));
+    (counters.last_run, counters.busy_time, counters.wal_bytes) =
+        (clock::wall(), clock::wall() - started, delete::wal_written() - wal);
+    expire::record(leaf, &counters);
+    crate::stats::commit::announce_roster();
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! The policies that a worker deletes under.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rustc_hash::FxHashSet;
+
+use super::leaf::Leaf;
+use crate::catalog::{family, status, Binding, Extension};
+use crate::domain::error::Result;
+use crate::domain::policy::Policy;
+use crate::domain::status::{State, Status};
+use crate::domain::time::{Micros, NEVER};
+use crate::pg::{clock, session, Oid};
+use crate::stats;
+
+pub struct Family {
+    pub root: Oid,
+    pub policy: Rc<Policy>,
+    revision: Micros,
+    pub leaves: Vec<Leaf>,
+    /// The leaf whose turn is next.
+    pub turn: usize,
+    /// When the policy's own cap allows the next batch.
+    pub ready_at: Micros,
+    pub throttled_by: Option<crate::domain::pacing::Limit>,
+}
+
+#[derive(Default)]
+pub struct Roster {
+    pub families: BTreeMap<u32, Family>,
+    pub needs_builder: bool,
+    /// When the first hold ends.
+    pub changes_at: Micros,
+}
+
+impl Roster {
+    /// Keeps what is known about the tables whose policies have not changed.
+    pub fn reload(&mut self, deleting: bool) {
+        let mut known = std::mem::take(self).families;
+        self.changes_at = NEVER;
+        let Some(extension) = Extension::get() else { return };
+        let (now, mut tables) = (clock::wall(), FxHashSet::default());
+        for (root, status) in status::all(extension) {
+            tables.insert(root);
+            self.needs_builder |= status.failure.is_none() && status.next_operation().is_some();
+            self.changes_at = self.changes_at.min(status.hold_at(now).and_then(|hold| hold.until).unwrap_or(NEVER));
+            let known = known.remove(&root.to_u32()).filter(|family| family.revision == status.revision);
+            // A policy that cannot be read shows as needing repair.
+            if let Some(family) = deleting.then(|| Family::load(root, &status, known, now).ok()).flatten().flatten() {
+                tables.extend(family.leaves.iter().map(|leaf| leaf.oid));
+                self.families.insert(root.to_u32(), family);
+            }
+        }
+        // Partitions that are gone leave progress behind. Figures go with their policy.
+        let database = session::database();
+        stats::table::retain(|owner, table, entry| {
+            if owner == database && !self.families.contains_key(&table.to_u32()) {
+                entry.throttled_by = stats::table::Text::new("");
+            }
+            owner != database || tables.contains(&table) || entry.progress.basis.0 == 0 || entry.counters.last_run != 0
+        });
+    }
+
+    pub fn table_count(&self) -> usize {
+        self.families.values().map(|family| family.leaves.len()).sum()
+    }
+}
+
+impl Family {
+    /// None unless the policy is deleting.
+    fn load(root: Oid, status: &Status, known: Option<Self>, now: Micros) -> Result<Option<Self>> {
+        let Some(binding) =
+            Binding::own(root)?.filter(|binding| status.state(&binding.policy.rule, now).0 == State::Active)
+        else {
+            return Ok(None);
+        };
+        let bindings = family::leaves(&family::members(root))?;
+        bindings.iter().try_for_each(|leaf| leaf.check_stamps())?;
+
+        let mut family = known.unwrap_or_else(|| Self {
+            root,
+            policy: Rc::clone(&binding.policy),
+            revision: status.revision,
+            leaves: Vec::new(),
+            turn: 0,
+            ready_at: stats::table::update(root, |entry| {
+                entry.throttled_by = stats::table::Text::new("");
+                entry.ready_at
+            }),
+            throttled_by: None,
+        });
+        let mut leaves: BTreeMap<u32, Leaf> = family.leaves.drain(..).map(|leaf| (leaf.oid.to_u32(), leaf)).collect();
+        let leaf = |binding: &Rc<Binding>| {
+            leaves.remove(&binding.table.to_u32()).unwrap_or_else(|| Leaf::resume(binding.table, root, status.revision))
+        };
+        family.leaves = bindings.iter().map(leaf).collect();
+        Ok(Some(family))
+    }
+}

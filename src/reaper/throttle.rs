@@ -1,0 +1,140 @@
+//! Measures the server's load, and decides when a policy may have its next batch and how large that is.
+
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+
+use super::roster::Family;
+use crate::domain::hours::Hours;
+use crate::domain::pacing::{self, Average, Limit, Load, Pace};
+use crate::domain::time::{Micros, DAY, MILLISECOND, MINUTE, SECOND};
+use crate::pg::zone::TimeZone;
+use crate::pg::{load, sql, xact};
+use crate::settings;
+use crate::stats::shared;
+
+const SAMPLE_GAP: Micros = 10 * MILLISECOND;
+/// A wait that depends on the load is looked at again this soon, so that it ends when the load does.
+const RECONSIDER: Micros = 100 * MILLISECOND;
+
+/// What one batch may use.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub time: Micros,
+    pub rows: usize,
+    pub wal_bytes: f64,
+}
+
+/// What one batch has used.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub started: Micros,
+    pub finished: Micros,
+    pub rows: u64,
+    pub wal_bytes: u64,
+}
+
+pub struct Throttle {
+    cores: f64,
+    load: Load,
+    busy: Average,
+    wal_rate: Average,
+    /// When the load was last sampled, and the WAL that users had written by then.
+    sampled: (Micros, i64),
+    lag_sampled_at: Micros,
+    last: Usage,
+}
+
+fn users_wal() -> i64 {
+    load::wal_position() as i64 - shared().reaper_wal.load(SeqCst)
+}
+
+impl Throttle {
+    pub fn new(now: Micros) -> Self {
+        Self {
+            cores: std::thread::available_parallelism().map_or(1, usize::from) as f64,
+            load: Load::default(),
+            busy: Average::default(),
+            wal_rate: Average::default(),
+            sampled: (now - SAMPLE_GAP, users_wal()),
+            lag_sampled_at: 0,
+            last: Usage::default(),
+        }
+    }
+
+    fn sample(&mut self, now: Micros) -> Load {
+        if now - self.sampled.0 >= SAMPLE_GAP {
+            let busy = load::busy_backends(|pid| shared().slots.iter().any(|slot| slot.pid.load(SeqCst) == pid));
+            self.load.cpu = self.busy.observe(busy as f64, now) / self.cores;
+            let (wal, cap) = (users_wal(), settings::max_wal_bytes_per_second());
+            let rate = self.wal_rate.observe((wal - self.sampled.1) as f64 * 1e6 / (now - self.sampled.0) as f64, now);
+            self.load.wal = if cap > 0 { rate / cap as f64 } else { 0.0 };
+            self.sampled = (now, wal);
+        }
+        if now - self.lag_sampled_at >= SECOND / 2 {
+            self.lag_sampled_at = now;
+            let limit = settings::MAX_REPLICA_LAG.get();
+            self.load.replica_lag = if limit > 0 && load::has_replicas() { replica_lag() / limit as f64 } else { 0.0 };
+        }
+        self.load
+    }
+
+    /// The next batch's budget, or until when to wait and why. `oldest` is the earliest expiry still stored.
+    pub fn admit(
+        &mut self,
+        family: &Family,
+        oldest: Micros,
+        now: Micros,
+    ) -> Result<(Budget, Option<Limit>), (Micros, Limit)> {
+        let options = &family.policy.options;
+        if let Some(wait) = options.active_hours.as_deref().and_then(|hours| closed_for(hours, now)) {
+            return Err((now + wait, Limit::ActiveHours));
+        }
+        let lateness = now.saturating_sub(oldest) as f64 / options.delay_limit().max(1) as f64;
+        let pace = if options.yields() { Pace::under(self.sample(now), lateness) } else { Pace::FULL };
+        let rested_at = self.last.finished + pace.rest(self.last.finished - self.last.started);
+
+        let (table_rate, cluster_rate, wal_rate) =
+            (options.rate(), settings::MAX_ROWS_PER_SECOND.get().into(), settings::max_wal_bytes_per_second());
+        let waits = [
+            (table_rate > 0).then_some((family.ready_at, Limit::TableRate)),
+            (cluster_rate > 0).then(|| (shared().rows_ready_at.load(SeqCst), Limit::ClusterRate)),
+            (wal_rate > 0).then(|| (shared().wal_ready_at.load(SeqCst), Limit::WalRate)),
+            pace.limit.map(|limit| (rested_at.min(now + RECONSIDER), limit)),
+        ];
+        if let Some(wait) = waits.into_iter().flatten().filter(|wait| wait.0 > now).max_by_key(|wait| wait.0) {
+            return Err(wait);
+        }
+        let rows = pacing::per_batch(table_rate).min(pacing::per_batch(cluster_rate)) as usize;
+        let rows = rows.min(pace.max_rows()).min(options.batch()).max(1);
+        let capped = waits.into_iter().flatten().any(|wait| Some(wait.1) == family.throttled_by);
+        Ok((
+            Budget { time: pace.batch_time(), rows, wal_bytes: pacing::per_batch(wal_rate) },
+            family.throttled_by.filter(|_| capped),
+        ))
+    }
+
+    pub fn charge(&mut self, family: &mut Family, usage: Usage) {
+        let share = |ready_at: &AtomicI64, amount, rate| {
+            let _always_ok =
+                ready_at.fetch_update(SeqCst, SeqCst, |at| Some(pacing::charge(at, usage.started, amount, rate)));
+        };
+        family.ready_at = pacing::charge(family.ready_at, usage.started, usage.rows, family.policy.options.rate());
+        share(&shared().rows_ready_at, usage.rows, settings::MAX_ROWS_PER_SECOND.get().into());
+        share(&shared().wal_ready_at, usage.wal_bytes, settings::max_wal_bytes_per_second());
+        shared().reaper_wal.fetch_add(usage.wal_bytes as i64, SeqCst);
+        self.last = usage;
+    }
+}
+
+/// None inside the window. At most a minute, since the zone's clock may jump.
+fn closed_for(hours: &str, now: Micros) -> Option<Micros> {
+    let hours = Hours::parse(hours).ok()?;
+    let local = TimeZone::named(&hours.zone).ok()?.to_local(now).rem_euclid(DAY);
+    let seconds = hours.wait((local / SECOND) as u32);
+    (seconds > 0).then(|| (Micros::from(seconds) * SECOND).min(MINUTE))
+}
+
+/// In microseconds. A standby that has replayed all it was sent may still report its last lag for a while.
+fn replica_lag() -> f64 {
+    let query = "SELECT extract(epoch FROM max(replay_lag)) * 1e6 FROM pg_stat_replication WHERE replay_lsn < sent_lsn";
+    xact::run(|| Ok(sql::run(query))).ok().and_then(|lags| lags.first()?.parse().ok()).unwrap_or(0.0)
+}

@@ -1,0 +1,188 @@
+//! A worker: gives each policy of one database its turn.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::roster::{Family, Roster};
+use super::throttle::Throttle;
+use crate::domain::pacing::{Limit, BATCH_TIME};
+use crate::domain::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::pg::error::OrRaise;
+use crate::pg::process::{self, process_main};
+use crate::pg::{clock, objects, session, xact, Oid};
+use crate::settings::REAPER_ENABLED;
+use crate::stats;
+use crate::stats::slot::{Activity, Slot};
+use crate::stats::table::Text;
+use crate::stats::watch::{Mark, Watch};
+
+/// A worker with nothing due this soon gives its process back, once it has been idle for `LINGER`.
+const HORIZON: Micros = MINUTE;
+const LINGER: Micros = 5 * SECOND;
+/// The server's caches keep every table that a process has opened. They are emptied after this many.
+const TABLES_CACHED: usize = 1500;
+
+struct Worker {
+    slot: &'static Slot,
+    database: Oid,
+    roster: Roster,
+    roster_mark: Mark,
+    /// `ttl.reaper_enabled` when the roster was loaded.
+    enabled: bool,
+    /// Many changes in a row are taken in together.
+    reload_not_before: Micros,
+    any_table_mark: Mark,
+    any_table_not_before: Micros,
+    throttle: Throttle,
+    /// The policy whose turn it was last.
+    turn: u32,
+    worked_at: Micros,
+    opened: rustc_hash::FxHashSet<Oid>,
+}
+
+fn worker(slot: usize) {
+    let slot = super::enter(slot, "5ms").or_raise();
+    let (database, now) = (session::database(), clock::wall());
+    let (any_table_mark, turn) = stats::table::update(Oid::INVALID, |entry| entry.handover);
+    let mut worker = Worker {
+        slot,
+        database,
+        roster: Roster::default(),
+        roster_mark: Mark::default(),
+        enabled: false,
+        reload_not_before: 0,
+        any_table_mark,
+        any_table_not_before: 0,
+        throttle: Throttle::new(now),
+        turn,
+        worked_at: now,
+        opened: Default::default(),
+    };
+    loop {
+        process::handle_signals();
+        let mark = Watch::Database(database).arm();
+        let wake_at = worker.round();
+        let now = clock::wall();
+        let idle = wake_at > now + HORIZON && (worker.roster.families.is_empty() || now - worker.worked_at > LINGER);
+        if idle || slot.leave.load(SeqCst) {
+            stats::table::update(Oid::INVALID, |entry| entry.handover = (worker.any_table_mark, worker.turn));
+            slot.next_due.store(wake_at, SeqCst);
+            slot.mark.store(mark.0, SeqCst);
+            return;
+        }
+        // Statistics go out at most once a second, and what is left goes at the next waking.
+        process::flush_statistics(wake_at - now > SECOND / 2);
+        if wake_at > now {
+            slot.report(Activity::Sleeping, None);
+            process::report_activity(None);
+            process::sleep((wake_at - now).min(LINGER));
+        }
+    }
+}
+
+process_main!(worker);
+
+impl Worker {
+    /// Gives each policy that has work one turn, and returns when there is more.
+    fn round(&mut self) -> Micros {
+        let mut wake_at = self.follow_changes();
+        let tables = self.roster.table_count();
+        let mut families = std::mem::take(&mut self.roster.families);
+        let mut later = families.split_off(&self.turn.saturating_add(1));
+        for family in later.values_mut().chain(families.values_mut()) {
+            wake_at = wake_at.min(self.serve(family, tables));
+        }
+        families.append(&mut later);
+        self.roster.families = families;
+        wake_at
+    }
+
+    /// Returns when to do so again.
+    fn follow_changes(&mut self) -> Micros {
+        let (now, roster, any_table) = (clock::wall(), Watch::Roster(self.database), Watch::AnyTable(self.database));
+        let enabled = REAPER_ENABLED.get();
+        let stale = |worker: &Self| {
+            roster.has_fired(worker.roster_mark) || now >= worker.roster.changes_at || worker.enabled != enabled
+        };
+        if stale(self) && (now >= self.reload_not_before || !enabled) {
+            (self.roster_mark, self.enabled) = (roster.arm(), enabled);
+            if xact::run(|| Ok(self.roster.reload(enabled))).is_err() {
+                self.roster_mark = Mark::default();
+            }
+            self.reload_not_before = now + ((clock::wall() - now) * 10).max(20 * MILLISECOND);
+            if self.roster.needs_builder {
+                self.slot.wants_builder.store(true, SeqCst);
+                stats::shared().launcher.bell.ring();
+            }
+        }
+        let mut wake_at = if stale(self) { self.reload_not_before } else { self.roster.changes_at };
+
+        if !self.roster.families.is_empty() && any_table.has_fired(self.any_table_mark) {
+            if now < self.any_table_not_before {
+                wake_at = wake_at.min(self.any_table_not_before);
+            } else {
+                (self.any_table_mark, self.any_table_not_before) = (any_table.arm(), now + 50 * MILLISECOND);
+                self.roster
+                    .families
+                    .values_mut()
+                    .flat_map(|family| &mut family.leaves)
+                    .for_each(|leaf| leaf.assume_written());
+            }
+        }
+        wake_at
+    }
+
+    /// Works on a policy's tables for about the time of one batch, and returns when it has more to do.
+    fn serve(&mut self, family: &mut Family, tables: usize) -> Micros {
+        let mut now = clock::wall();
+        let (turn_ends, count) = (now + BATCH_TIME, family.leaves.len());
+        let due: Vec<usize> = (0..count)
+            .map(|step| (family.turn + step) % count)
+            .filter(|&at| family.leaves[at].due_at(tables) <= now)
+            .collect();
+        let mut limit = None;
+        let mut not_before = 0;
+        for at in due {
+            if now >= turn_ends || self.slot.leave.load(SeqCst) {
+                limit = family.throttled_by;
+                break;
+            }
+            let budget = match self.throttle.admit(family, family.leaves[at].oldest(), now) {
+                Ok((budget, standing)) => {
+                    limit = standing;
+                    budget
+                }
+                Err((until, cause)) => {
+                    (not_before, limit) = (until, Some(cause));
+                    break;
+                }
+            };
+            self.slot.report(Activity::Deleting, Some(family.root));
+            let usage = family.leaves[at].step(budget, tables);
+            self.throttle.charge(family, usage);
+            stats::table::update_existing(family.root, |entry| entry.ready_at = family.ready_at);
+            (family.turn, self.turn, self.worked_at, now) =
+                (at + 1, family.root.to_u32(), usage.finished, usage.finished);
+            self.after_step(family.leaves[at].oid);
+        }
+        let due_at = family.leaves.iter_mut().map(|leaf| leaf.due_at(tables)).min().unwrap_or(NEVER);
+        self.show_limit(family, limit.filter(|_| due_at <= now));
+        due_at.max(not_before)
+    }
+
+    fn show_limit(&self, family: &mut Family, limit: Option<Limit>) {
+        if std::mem::replace(&mut family.throttled_by, limit) != limit {
+            stats::table::update_existing(family.root, |entry| {
+                entry.throttled_by = Text::new(limit.map_or("", Limit::name))
+            });
+        }
+    }
+
+    fn after_step(&mut self, table: Oid) {
+        process::handle_signals();
+        if self.opened.insert(table) && self.opened.len() > TABLES_CACHED {
+            self.opened.clear();
+            process::flush_statistics(true);
+            let _nothing_to_fail = xact::bare(|| Ok(objects::shrink_caches()));
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What takes effect in shared memory only if the transaction commits.
+
+use std::cell::RefCell;
+
+use super::table::{self, Counters};
+use super::watch::Watch;
+use crate::pg::global::Global;
+use crate::pg::{session, xact, Oid};
+
+enum Effect {
+    Count(Oid, Box<Counters>),
+    Forget(Oid),
+    Fire(Watch),
+}
+
+/// Each with the subtransaction that it belongs to.
+static PENDING: Global<RefCell<Vec<(u32, Effect)>>> = Global::new(RefCell::new(Vec::new()));
+
+fn push(effect: Effect) {
+    let subtransaction = xact::subtransaction_id();
+    PENDING.borrow_mut().push((subtransaction, effect));
+}
+
+pub fn count(root: Oid, more: &Counters) {
+    let subtransaction = xact::subtransaction_id();
+    for (_, effect) in PENDING.borrow_mut().iter_mut().rev().take_while(|pending| pending.0 == subtransaction).take(16)
+    {
+        match effect {
+            Effect::Count(table, counters) if *table == root => return counters.add(more),
+            Effect::Forget(table) if *table == root => break,
+            _ => {}
+        }
+    }
+    // The entry is made now, while failing is still possible.
+    table::update(root, |_| {});
+    push(Effect::Count(root, Box::new(*more)));
+}
+
+pub fn forget_table(root: Oid) {
+    table::update(root, |_| {});
+    push(Effect::Forget(root));
+}
+
+pub fn announce(watch: Watch) {
+    push(Effect::Fire(watch));
+}
+
+pub fn announce_roster() {
+    announce(Watch::Roster(session::database()));
+}
+
+pub(super) struct AtCommit;
+
+impl xact::Listener for AtCommit {
+    fn written(table: Option<Oid>) {
+        let database = session::database();
+        table.map_or(Watch::AnyTable(database), |table| Watch::Table(database, table)).fire();
+    }
+
+    #[inline]
+    fn ended(committed: bool) {
+        if PENDING.borrow().is_empty() {
+            return;
+        }
+        for (_, effect) in PENDING.take().into_iter().filter(|_| committed) {
+            match effect {
+                Effect::Count(root, counters) => table::update_existing(root, |entry| entry.counters.add(&counters)),
+                Effect::Forget(root) => table::remove(root),
+                Effect::Fire(watch) => watch.fire(),
+            }
+        }
+    }
+
+    fn rolled_back_to(subtransaction: u32) {
+        let mut pending = PENDING.borrow_mut();
+        while pending.pop_if(|last| last.0 >= subtransaction).is_some() {}
+    }
+}
