@@ -5,7 +5,14 @@ set -euo pipefail
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cd "$ROOT"
 
-PG_CONFIG=$(command -v "${PG_CONFIG:-pg_config}")
+# shellcheck source=scripts/packages.sh
+source scripts/packages.sh
+need_packages build-essential clang libclang-dev pkg-config
+if [ -z "${PG_CONFIG:-}" ]; then
+    need_packages postgresql-15 postgresql-server-dev-15
+    PG_CONFIG=$(command -v /usr/lib/postgresql/15/bin/pg_config || command -v pg_config)
+fi
+PG_CONFIG=$(command -v "$PG_CONFIG")
 PG_MAJOR=$("$PG_CONFIG" --version | sed -E 's/^PostgreSQL ([0-9]+).*/\1/')
 VERSION=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 FEATURES=(--no-default-features --features "pg$PG_MAJOR")

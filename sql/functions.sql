@@ -102,6 +102,10 @@ CREATE FUNCTION ttl._referable(regclass, rule text, VARIADIC columns "any")
 RETURNS boolean LANGUAGE c STABLE SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_referable';
 COMMENT ON FUNCTION ttl._referable IS 'Internal: hides an expired parent from a foreign key''s check.';
 
+CREATE FUNCTION ttl._mergeable(regclass, rule text, VARIADIC columns "any")
+RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_mergeable';
+COMMENT ON FUNCTION ttl._mergeable IS 'Internal: keeps ON CONFLICT DO UPDATE from updating a hidden row.';
+
 -- These two delete rows. An argument of type internal keeps SQL from calling them.
 CREATE FUNCTION ttl._still_refers(regclass, rule text, internal, tid, VARIADIC columns "any")
 RETURNS boolean LANGUAGE c SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_still_refers';

@@ -47,9 +47,12 @@ pub fn stamp(table: Oid, name: Option<&str>) -> Result<String> {
     // that is made without defaults still takes rows.
     let (quoted, column, now) =
         (syscat::quoted_name(table), text::identifier(name), text::literal(&clock::to_text(settings::wall_clock())));
-    triggers::run_ddl(&format!(
+    triggers::run_ddl(
+        table,
+        &format!(
         "ALTER TABLE {quoted} ADD COLUMN {column} timestamptz DEFAULT {now}, ALTER COLUMN {column} SET DEFAULT now()"
-    ));
+    ),
+    );
     error::notice(Error::note(format!("added column \"{name}\" to table \"{}\"", syscat::name(table))).detail(
         "It holds each row's last write, and existing rows start their clock now. SELECT * and COPY gain this column.",
     ));

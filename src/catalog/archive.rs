@@ -4,7 +4,7 @@ use super::Binding;
 use crate::domain::error::{Code, Error, Result};
 use crate::domain::policy::Options;
 use crate::pg::syscat::{self, Class, Column};
-use crate::pg::{text, Oid};
+use crate::pg::{identity, sql, text, Oid};
 
 /// None if the policy has no archive.
 pub fn resolve(options: &Options) -> Result<Option<Oid>> {
@@ -29,16 +29,29 @@ pub fn statement(source: &Binding, archive: Oid, rows: &str) -> Result<String> {
     }
     let columns = Column::all(archive).into_iter().filter(|column| !column.generated);
     let (shared, extra): (Vec<_>, Vec<_>) =
-        columns.partition(|column| Column::named(source.table, &column.name).is_some_and(|column| !column.is_virtual));
+        columns.partition(|column| Column::named(source.table, &column.name).is_some());
     if shared.is_empty() {
         return unfit(Code::BAD_ARGUMENT, "The tables have no column name in common.".to_owned());
     }
     if let Some(column) = extra.iter().find(|column| column.required) {
         return unfit(Code::BAD_ARGUMENT, format!("Its column \"{}\" needs a value and has no default.", column.name));
     }
-    let list = shared.iter().map(|column| text::identifier(&column.name)).collect::<Vec<_>>().join(", ");
-    Ok(format!(
-        "INSERT INTO {} ({list}) OVERRIDING SYSTEM VALUE SELECT {list} FROM {rows}",
-        syscat::quoted_name(archive)
-    ))
+    let names: Vec<String> = shared.iter().map(|column| text::identifier(&column.name)).collect();
+    let values: Vec<String> = shared.iter().map(|column| value(source.table, &column.name)).collect();
+    let (archive, names, values) = (syscat::quoted_name(archive), names.join(", "), values.join(", "));
+    Ok(format!("INSERT INTO {archive} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows}"))
+}
+
+/// A virtual column is not in the stored row, so its expression stands in for it.
+fn value(table: Oid, column: &str) -> String {
+    let expression = Column::named(table, column).filter(|column| column.is_virtual).and_then(|column| {
+        let (table, number) = (table.to_u32(), column.number);
+        let query = format!(
+            "SELECT format('(%s)::%s', pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
+             FROM pg_attrdef JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum
+             WHERE adrelid = {table} AND adnum = {number}"
+        );
+        identity::as_system(|| sql::run(&query)).pop()
+    });
+    expression.unwrap_or_else(|| text::identifier(column))
 }

@@ -18,6 +18,7 @@ pub struct Extension {
     pub expiry: Oid,
     pub unexpired: Oid,
     pub referable: Oid,
+    pub mergeable: Oid,
     pub still_refers: Oid,
     pub still_cascades: Oid,
 }
@@ -75,6 +76,7 @@ impl Extension {
             expiry: function("_expiry")?,
             unexpired: function("unexpired")?,
             referable: function("_referable")?,
+            mergeable: function("_mergeable")?,
             still_refers: function("_still_refers")?,
             still_cascades: function("_still_cascades")?,
         })

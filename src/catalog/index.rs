@@ -10,7 +10,7 @@ use super::{triggers, Binding, Extension};
 use crate::pg::btree::ExpiryIndex;
 use crate::pg::global::Global;
 use crate::pg::syscat::{self, Index, Leading};
-use crate::pg::{objects, text, Oid};
+use crate::pg::{identity, objects, sql, text, Oid};
 
 static BUILDING: Global<Cell<Option<Oid>>> = Global::new(Cell::new(None));
 
@@ -55,9 +55,14 @@ pub fn surplus(extension: Extension, table: Oid, binding: Option<&Binding>) -> V
     useless.map(|index| index.oid).filter(|&index| objects::is_tied_to_extension(index, extension.oid)).collect()
 }
 
+/// As a superuser, since an owner may lack rights in the schema. The server takes the owner's identity for the build.
+fn run_ddl(statement: &str) {
+    triggers::as_our_ddl(|| identity::as_system(|| sql::run(statement)));
+}
+
 pub fn drop_surplus(extension: Extension, table: Oid, binding: Option<&Binding>) {
     for index in surplus(extension, table, binding) {
-        triggers::run_ddl(&format!("DROP INDEX {}", syscat::quoted_name(index)));
+        run_ddl(&format!("DROP INDEX {}", syscat::quoted_name(index)));
     }
 }
 
@@ -87,5 +92,5 @@ pub fn relation_created(relation: Oid) {
 }
 
 pub fn build_now(leaf: &Binding) {
-    as_ours(leaf.extension, || triggers::run_ddl(&format!("CREATE INDEX {}", definition(leaf))));
+    as_ours(leaf.extension, || run_ddl(&format!("CREATE INDEX {}", definition(leaf))));
 }

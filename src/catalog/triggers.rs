@@ -21,9 +21,15 @@ pub fn is_our_ddl() -> bool {
     OURS.get()
 }
 
-/// Runs as a superuser, since partitions may have other owners and the owner may lack rights in the schema.
-pub fn run_ddl(statement: &str) {
-    OURS.during(true, || identity::as_system(|| sql::run(statement)));
+/// DDL can evaluate a table's expressions, so it runs as the caller if that is an owner, and else as the owner.
+pub fn run_ddl(table: Oid, statement: &str) {
+    let caller = identity::current_role();
+    let owner = Class::of(table).map(|class| class.owner).filter(|&owner| !identity::covers(caller, owner));
+    as_our_ddl(|| identity::as_plain(owner.unwrap_or(caller), || sql::run(statement)));
+}
+
+pub fn as_our_ddl<R>(work: impl FnOnce() -> R) {
+    OURS.during(true, work);
     xact::next_command();
 }
 
@@ -44,19 +50,25 @@ pub fn store_policy(extension: Extension, root: Oid, policy: &Policy, columns: &
         .first()
         .map_or(("CREATE", POLICY.to_owned()), |old| ("CREATE OR REPLACE", name_of(old)));
     let columns: Vec<String> = columns.iter().map(|column| identifier(column)).collect();
-    run_ddl(&format!(
-        "{verb} TRIGGER {name} BEFORE UPDATE OF {} ON {} FOR EACH STATEMENT EXECUTE FUNCTION ttl._policy({})",
-        columns.join(", "),
-        syscat::quoted_name(root),
-        text::literal(&policy.to_json())
-    ));
+    run_ddl(
+        root,
+        &format!(
+            "{verb} TRIGGER {name} BEFORE UPDATE OF {} ON {} FOR EACH STATEMENT EXECUTE FUNCTION ttl._policy({})",
+            columns.join(", "),
+            syscat::quoted_name(root),
+            text::literal(&policy.to_json())
+        ),
+    );
     family::invalidate(root);
     xact::next_command();
 }
 
 fn drop_all(members: &[Oid], function: Oid) {
     for trigger in members.iter().flat_map(|&member| find(member, function)).filter(|trigger| !trigger.is_clone) {
-        run_ddl(&format!("DROP TRIGGER {} ON {}", name_of(&trigger), syscat::quoted_name(trigger.table)));
+        run_ddl(
+            trigger.table,
+            &format!("DROP TRIGGER {} ON {}", name_of(&trigger), syscat::quoted_name(trigger.table)),
+        );
     }
 }
 
@@ -77,9 +89,9 @@ pub fn ensure_write(extension: Extension, members: &[Oid]) -> Result<()> {
         }
         let (name, table) = (existing.as_ref().map_or(identifier(WRITE), name_of), syscat::quoted_name(member));
         if !existing.is_some_and(|trigger| trigger.is_clone) {
-            run_ddl(&format!("CREATE OR REPLACE TRIGGER {name} BEFORE INSERT OR UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION ttl._write()"));
+            run_ddl(member, &format!("CREATE OR REPLACE TRIGGER {name} BEFORE INSERT OR UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION ttl._write()"));
         }
-        run_ddl(&format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}"));
+        run_ddl(member, &format!("ALTER TABLE {table} ENABLE ALWAYS TRIGGER {name}"));
     }
     members.iter().try_for_each(|&member| keep_last(extension, member))
 }
@@ -87,7 +99,10 @@ pub fn ensure_write(extension: Extension, members: &[Oid]) -> Result<()> {
 /// ENABLE TRIGGER ALL leaves a trigger that `session_replication_role = replica` would skip.
 pub fn keep_always(extension: Extension, table: Oid) {
     for trigger in find(table, extension.write_trigger).filter(Trigger::origin_only) {
-        run_ddl(&format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {}", syscat::quoted_name(table), name_of(&trigger)));
+        run_ddl(
+            table,
+            &format!("ALTER TABLE {} ENABLE ALWAYS TRIGGER {}", syscat::quoted_name(table), name_of(&trigger)),
+        );
     }
 }
 
@@ -113,11 +128,9 @@ pub fn keep_last(extension: Extension, table: Oid) -> Result<()> {
         Class::of(table).filter(|class| class.is_partition).and(syscat::parents(table).pop())
     });
     let holder = lineage.find(has_original).unwrap_or(table);
-    run_ddl(&format!(
-        "ALTER TRIGGER {} ON {} RENAME TO {}",
-        name_of(ours),
-        syscat::quoted_name(holder),
-        identifier(&name)
-    ));
+    run_ddl(
+        holder,
+        &format!("ALTER TRIGGER {} ON {} RENAME TO {}", name_of(ours), syscat::quoted_name(holder), identifier(&name)),
+    );
     Ok(())
 }

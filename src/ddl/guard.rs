@@ -45,14 +45,14 @@ pub fn check_policy_dropped(table: Oid) -> Result<()> {
 pub fn check_trigger(extension: Extension, replaced: Option<&Trigger>, new: &Trigger) -> Result<()> {
     let is_ours = |trigger: &Trigger| [extension.policy_trigger, extension.write_trigger].contains(&trigger.function);
     // A new partition gets a copy of its parent's trigger from whoever owns the parent.
-    let concerns_us = replaced.is_some_and(is_ours) || is_ours(new) && !new.is_clone;
+    let concerns_us = replaced.into_iter().chain([new]).any(|trigger| is_ours(trigger) && !trigger.is_clone);
     if concerns_us && !identity::owns(identity::current_role(), new.table) {
         return Err(Error::new(
             Code::NOT_ALLOWED,
             format!("must be owner of table {} to change its TTL policy", syscat::name(new.table)),
         ));
     }
-    if replaced.is_some_and(|old| old.function == extension.policy_trigger) {
+    if replaced.is_some_and(|old| old.function == extension.policy_trigger) && !triggers::is_our_ddl() {
         return Err(Error::new(
             Code::DEPENDED_ON,
             format!("this would replace the TTL policy of \"{}\"", syscat::name(new.table)),

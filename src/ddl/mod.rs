@@ -15,7 +15,7 @@ use crate::pg::global::{Finally, Global};
 use crate::pg::objects::{self, Change, Observer};
 use crate::pg::syscat::{Class, Trigger};
 use crate::pg::utility::{self, Handler, Statement, Utility};
-use crate::pg::{planner, session, xact, Oid};
+use crate::pg::{purpose, session, xact, Oid};
 use crate::stats::watch::Watch;
 use crate::{hide, stats};
 
@@ -49,7 +49,7 @@ impl Handler for Ddl {
 fn handle(statement: Statement, mut utility: Utility) -> Result<()> {
     let extension = match (&statement, Extension::get()) {
         (&Statement::Database(exclusive), _) => return Ok(databases::run(exclusive, utility)),
-        (_, Some(extension)) if !triggers::is_our_ddl() => extension,
+        (_, Some(extension)) if !triggers::is_our_ddl() || matches!(statement, Statement::Export) => extension,
         _ => return Ok(utility.run()),
     };
     match statement {
@@ -70,7 +70,7 @@ fn handle(statement: Statement, mut utility: Utility) -> Result<()> {
         }
         Statement::AlterTable(table, columns) => {
             table.map_or(Ok(()), |table| guard::check_columns(table, &columns))?;
-            watched(extension, || planner::altering(|| utility.run()))
+            watched(extension, || purpose::altering(|| utility.run()))
         }
         Statement::CreateTrigger(write_trigger_on) => {
             // The dump of an inheritance child has the trigger that the child was given on being created.
@@ -89,15 +89,16 @@ fn watched(extension: Extension, run: impl FnOnce()) -> Result<()> {
     run();
     let mut events = EVENTS.take().unwrap_or_default();
     drop(restore);
+    if Extension::get().is_none() {
+        stats::commit::announce_roster();
+        return Ok(());
+    }
     if events.is_empty() {
         return Ok(());
     }
     xact::next_command();
     let mut seen = rustc_hash::FxHashSet::default();
     events.retain(|&event| seen.insert(event) && Class::of(event.1).is_some());
-    if Extension::get().is_none() {
-        return Ok(());
-    }
     events.into_iter().try_for_each(|(event, table)| follow(extension, event, table))
 }
 
@@ -146,7 +147,7 @@ fn trigger_changed(extension: Extension, change: Change) -> Result<()> {
             family::invalidate(trigger.table);
             note(Event::PolicyDropped, trigger.table);
         }
-        Change::TriggerCreated(_) if !triggers::is_our_ddl() => {
+        Change::TriggerCreated(_) => {
             guard::check_trigger(extension, Trigger::before(oid).filter(|old| *old != trigger).as_ref(), &trigger)?;
             note(if is_policy { Event::PolicyCreated } else { Event::TriggerChanged }, trigger.table);
         }

@@ -11,6 +11,7 @@ impl Code {
     pub const FOREIGN_KEY_VIOLATION: Self = Self(*b"23503");
     pub const CHECK_VIOLATION: Self = Self(*b"23514");
     pub const DEPENDED_ON: Self = Self(*b"2BP01");
+    pub const RETRY: Self = Self(*b"40001");
     pub const DEADLOCK: Self = Self(*b"40P01");
     pub const NOT_ALLOWED: Self = Self(*b"42501");
     pub const NO_SUCH_COLUMN: Self = Self(*b"42703");

@@ -57,7 +57,7 @@ impl EpochUnit {
     }
 
     pub fn read_integer(self, count: i64) -> Time {
-        if count <= 0 {
+        if count <= 0 || count == i64::MAX {
             return Time::Absent;
         }
         Time::At(time::clamp(i128::from(count) * i128::from(self.micros()) + i128::from(UNIX_EPOCH)))

@@ -3,17 +3,18 @@
 //! A plan holds the rule but neither the time nor who is asking: both are settled each time that it runs.
 
 use crate::catalog::Binding;
-use crate::domain::error::Result;
+use crate::domain::error::{Code, Error, Result};
 use crate::domain::foreign_key::KeyQuery;
 use crate::domain::time::Micros;
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::error::OrRaise;
 use crate::pg::lock::Mode;
-use crate::pg::planner::{self, Condition, Conditions, Purpose};
+use crate::pg::planner::{Condition, Conditions};
+use crate::pg::purpose::{self, Purpose};
 use crate::pg::reader::Arguments;
 use crate::pg::table::Table;
 use crate::pg::utility::Utility;
-use crate::pg::{session, Oid};
+use crate::pg::{session, syscat, Oid};
 use crate::settings;
 
 pub struct Hiding;
@@ -28,6 +29,7 @@ impl Conditions for Hiding {
         let binding = Binding::of(table).or_raise().filter(|binding| binding.policy.hides())?;
         let (function, acts) = match purpose {
             Purpose::Export | Purpose::ForeignKey(KeyQuery::Validate) => return None,
+            Purpose::Conflict => (binding.extension.mergeable, false),
             Purpose::Query => (binding.extension.unexpired, false),
             Purpose::ForeignKey(KeyQuery::FindParent) => (binding.extension.referable, false),
             Purpose::ForeignKey(KeyQuery::FindChildren) => (binding.extension.still_refers, true),
@@ -44,7 +46,7 @@ pub fn export(mut utility: Utility) -> Result<()> {
         return Ok(());
     }
     if let Some(table) = utility.copied_table().and_then(|table| Table::open(table, Mode::AccessShare)) {
-        let stores_rows = crate::pg::syscat::Class::of(table.oid()).is_some_and(|class| class.holds_rows());
+        let stores_rows = syscat::Class::of(table.oid()).is_some_and(|class| class.holds_rows());
         if stores_rows && Binding::of(table.oid())?.is_some_and(|binding| binding.policy.hides()) {
             utility.copy_by_query(&table);
         }
@@ -76,10 +78,29 @@ fn unexpired(call: &Call) -> Result<bool> {
 /// Whether a foreign key may refer to the row. Validating a constraint and restoring data go by what is stored.
 fn referable(call: &Call) -> Result<bool> {
     passes(call, |table| {
-        planner::is_altering()
+        purpose::is_altering()
             || settings::includes_expired(table)
             || session::is_pg_restore() && settings::preserves_modified(table)
     })
 }
 
-sql_functions!(unexpired, referable);
+/// The write trigger has removed any hidden row in the way, unless it is disabled or the row was changed since. Updating
+/// the row would bring its old values back, and passing it over would lose the write.
+fn mergeable(call: &Call) -> Result<bool> {
+    if unexpired(call)? {
+        return Ok(true);
+    }
+    let table = call.require(0, "the table")?;
+    let message = format!("an expired row of \"{}\" holds the key of this write", syscat::name(table));
+    Err(if Binding::of(table)?.is_some_and(|binding| binding.watched) {
+        Error::new(Code::RETRY, message)
+            .detail("Another transaction made it expire just now.")
+            .hint("Run the statement again.")
+    } else {
+        Error::new(Code::WRONG_STATE, message)
+            .detail("The trigger that frees keys is disabled or missing.")
+            .hint("Enable it, or call ttl.resume().")
+    })
+}
+
+sql_functions!(unexpired, referable, mergeable);

@@ -59,11 +59,13 @@ pub unsafe fn result_relation(estate: *mut EState, table: Oid) -> *mut ResultRel
 /// Returns whether the table has deferrable triggers that were not intercepted yet.
 pub unsafe fn intercept(target: *mut ResultRelInfo) -> bool {
     let Some(all) = (*target).ri_TrigDesc.as_ref() else { return false };
+    // An event on a partitioned table, from a row that moves, could not be played back. It fires with its statement.
+    let stores_rows = !(*(*target).ri_RelationDesc).rd_tableam.is_null();
     let mut any = false;
     for index in 0..all.numtriggers as usize {
         let trigger = &mut *all.triggers.add(index);
         any |= std::mem::take(&mut trigger.tgdeferrable);
-        if std::mem::take(&mut trigger.tginitdeferred) {
+        if std::mem::take(&mut trigger.tginitdeferred) && stores_rows {
             let function = &mut *(*target).ri_TrigFunctions.add(index);
             (function.fn_addr, function.fn_oid, function.fn_stats) = (Some(note as _), trigger.tgfoid, u8::MAX);
         }

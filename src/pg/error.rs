@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, panic::CaughtError};
 
+use super::memory::{self, Scratch};
 use super::text;
 use crate::domain::error::{Code, Error, Result};
 
@@ -66,17 +67,17 @@ pub(super) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the server's error is still on its stack, and the copy's strings are null or terminated.
         unsafe {
             pg_sys::CurrentMemoryContext = context;
-            let data = pg_sys::CopyErrorData();
+            // FreeErrorData does not free all of a copy.
+            let scratch = Scratch::new();
+            let data = memory::within(scratch.0, || pg_sys::CopyErrorData());
             pg_sys::FlushErrorState();
             let read = |part: *mut c_char| (!part.is_null()).then(|| text::lossy(CStr::from_ptr(part).to_bytes()));
-            let error = Error {
+            Err(Error {
                 code: Code([0, 6, 12, 18, 24].map(|shift| ((*data).sqlerrcode >> shift & 0x3f) as u8 + b'0')),
                 message: read((*data).message).unwrap_or_default(),
                 detail: read((*data).detail),
                 hint: read((*data).hint),
-            };
-            pg_sys::FreeErrorData(data);
-            Err(error)
+            })
         }
     })
 }

@@ -32,9 +32,13 @@ pub fn install() {
 
 /// Runs `task` when the query that makes `call` has produced its last row, unless it fails first.
 pub fn at_end_of_query(call: &Call, task: impl FnOnce() + 'static) {
-    // SAFETY: a function in a plan belongs to the query's memory context.
+    // SAFETY: a function in a plan belongs to the query's memory context, or while a concurrently updated row is
+    // rechecked, to the context of an executor within it.
     unsafe {
-        let query = (*(*call.0).flinfo).fn_mcxt;
+        let mut query = (*(*call.0).flinfo).fn_mcxt;
+        while (*query).parent.as_ref().is_some_and(|parent| std::ffi::CStr::from_ptr(parent.name) == c"ExecutorState") {
+            query = (*query).parent;
+        }
         memory::keep(query, Finally(move || TASKS.borrow_mut().retain(|task| task.0 != query)));
         TASKS.borrow_mut().push((query, Box::new(task)));
     }

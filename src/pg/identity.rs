@@ -87,9 +87,16 @@ fn as_role<R>(role: Oid, settings: &[(&CStr, &str)], work: impl FnOnce() -> R) -
     }
 }
 
-/// For our own SQL, in which every name is quoted and qualified. It runs none of a user's code.
+/// For our own SQL, in which every name is quoted and qualified.
+pub fn as_plain<R>(role: Oid, work: impl FnOnce() -> R) -> R {
+    let settings =
+        [(c"search_path", "pg_catalog, pg_temp"), (c"client_min_messages", "warning"), (c"default_tablespace", "")];
+    as_role(role, &settings, work)
+}
+
+/// The same as a superuser, for SQL that runs none of a user's code.
 pub fn as_system<R>(work: impl FnOnce() -> R) -> R {
-    as_role(BOOTSTRAP_SUPERUSER, &[(c"search_path", "pg_catalog, pg_temp"), (c"client_min_messages", "warning")], work)
+    as_plain(BOOTSTRAP_SUPERUSER, work)
 }
 
 /// For an expiry from `table`: the triggers that `work` sets off, deferred ones too, run as `owner`.

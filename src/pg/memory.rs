@@ -17,7 +17,7 @@ pub(super) unsafe fn keep<T>(context: MemoryContext, value: T) -> *mut T {
 }
 
 /// A place for what the server allocates during one step of a long loop.
-pub struct Scratch(MemoryContext);
+pub struct Scratch(pub(super) MemoryContext);
 
 impl Scratch {
     pub fn new() -> Self {

@@ -27,6 +27,7 @@ pub mod objects;
 pub mod partition;
 pub mod planner;
 pub mod process;
+pub mod purpose;
 pub mod reader;
 pub mod session;
 pub mod shared;

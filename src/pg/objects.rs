@@ -96,6 +96,14 @@ fn address(class: Oid, object: Oid) -> ObjectAddress {
     ObjectAddress { classId: class, objectId: object, objectSubId: 0 }
 }
 
+/// DROP ... RESTRICT on a locked relation, with no check of who owns it.
+pub fn drop_relation(relation: Oid) {
+    // SAFETY: raises an error if anything else depends on the relation.
+    unsafe {
+        pg_sys::performDeletion(&address(pg_sys::RelationRelationId, relation), pg_sys::DropBehavior::DROP_RESTRICT, 0)
+    }
+}
+
 /// `ALTER INDEX ... DEPENDS ON EXTENSION`, if the relation, which is just being created, is an index.
 pub fn tie_index_to_extension(relation: Oid, extension: Oid) {
     // SAFETY: a relation has its cache entry from the moment that it is created.

@@ -4,29 +4,18 @@
 //! partitions. A condition added there is an ordinary filter on that scan, whatever the query's shape.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{c_char, c_int, CStr};
+use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{
-    self, Datum, NodeTag, Oid, ParamListInfo, PlannedStmt, PlannerInfo, Query, RelOptInfo, RestrictInfo,
-};
+use pgrx::pg_sys::{self, Datum, NodeTag, Oid, PlannerInfo, RelOptInfo, RestrictInfo};
 
 use super::call::Call;
 use super::datum::ToSql;
-use super::ffi::{self, entry_point, guarded};
+use super::ffi::entry_point;
 use super::global::Global;
+use super::purpose::{self, Purpose};
 use super::{compat, list};
 use crate::domain::error::Result;
-use crate::domain::foreign_key::{self, KeyQuery};
-
-/// Why a table is being read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Query,
-    ForeignKey(KeyQuery),
-    /// It is the one table of a statement that was announced to `exporting`.
-    Export,
-}
 
 /// `function(table, rule, columns...)`, or if it acts, `function(table, rule, NULL::internal, ctid, columns...)`.
 pub struct Condition {
@@ -43,72 +32,51 @@ pub trait Conditions {
     fn for_scan(table: Oid, purpose: Purpose) -> Option<Condition>;
 }
 
-type Planner = unsafe extern "C-unwind" fn(*mut Query, *const c_char, c_int, ParamListInfo) -> *mut PlannedStmt;
-
-static NEXT_PLANNER: Global<Cell<Planner>> = Global::new(Cell::new(ffi::standard_planner));
 static NEXT_RELATION: Global<Cell<pg_sys::get_relation_info_hook_type>> = Global::new(Cell::new(None));
 static NEXT_PATHS: Global<Cell<pg_sys::set_rel_pathlist_hook_type>> = Global::new(Cell::new(None));
+static NEXT_STAGE: Global<Cell<pg_sys::create_upper_paths_hook_type>> = Global::new(Cell::new(None));
 
-static PURPOSE: Global<Cell<Purpose>> = Global::new(Cell::new(Purpose::Query));
-static EXPORT: Global<Cell<*const c_char>> = Global::new(Cell::new(std::ptr::null()));
-static ALTERING: Global<Cell<bool>> = Global::new(Cell::new(false));
 /// The functions that conditions have used, and whether they act.
 static FUNCTIONS: Global<RefCell<Vec<(Oid, bool)>>> = Global::new(RefCell::new(Vec::new()));
 
 pub fn install<C: Conditions>() {
+    purpose::install();
     // SAFETY: runs once, while the library loads.
     unsafe {
-        NEXT_PLANNER.set((&raw mut pg_sys::planner_hook).replace(Some(plan)).unwrap_or(NEXT_PLANNER.get()));
+        NEXT_STAGE.set((&raw mut pg_sys::create_upper_paths_hook).replace(Some(on_stage::<C>)));
         NEXT_RELATION.set((&raw mut pg_sys::get_relation_info_hook).replace(Some(on_relation::<C>)));
         NEXT_PATHS.set((&raw mut pg_sys::set_rel_pathlist_hook).replace(Some(on_paths)));
     }
 }
 
-/// The query is known by the address of its text, which nothing that it calls shares.
-pub(super) fn exporting<R>(source: *const c_char, work: impl FnOnce() -> R) -> R {
-    EXPORT.during(source, work)
-}
-
-/// Marks an ALTER TABLE, which may check a foreign key against all rows.
-pub fn altering<R>(work: impl FnOnce() -> R) -> R {
-    ALTERING.during(true, work)
-}
-
-pub fn is_altering() -> bool {
-    ALTERING.get()
-}
-
-unsafe extern "C-unwind" fn plan(
-    query: *mut Query,
-    source: *const c_char,
-    options: c_int,
-    params: ParamListInfo,
-) -> *mut PlannedStmt {
-    // The server sets this flag only around foreign-key queries.
-    let for_key = ffi::InNoForceRLSOperation() || ALTERING.get();
-    if !for_key && EXPORT.get().is_null() && PURPOSE.get() == Purpose::Query {
-        return NEXT_PLANNER.get()(query, source, options, params);
+/// ON CONFLICT DO UPDATE finds its row through an index, with no scan to filter.
+unsafe extern "C-unwind" fn on_stage<C: Conditions>(
+    root: *mut PlannerInfo,
+    stage: pg_sys::UpperRelationKind::Type,
+    input: *mut RelOptInfo,
+    output: *mut RelOptInfo,
+    extra: *mut c_void,
+) {
+    if let Some(next) = NEXT_STAGE.get() {
+        next(root, stage, input, output, extra);
+    }
+    let Some(conflict) = (*(*root).parse).onConflict.as_mut() else { return };
+    if stage != pg_sys::UpperRelationKind::UPPERREL_FINAL
+        || conflict.action != pg_sys::OnConflictAction::ONCONFLICT_UPDATE
+    {
+        return;
     }
     entry_point(|| {
-        let mut tables = list::pointers::<pg_sys::RangeTblEntry>((*query).rtable);
-        let one_table = tables.len() == 1 && tables.all(|table| (*table).rtekind == pg_sys::RTEKind::RTE_RELATION);
-        let purpose = if source.is_null() {
-            Purpose::Query
-        } else if source == EXPORT.get() && one_table {
-            Purpose::Export
-        } else {
-            let kind = for_key.then(|| foreign_key::classify(CStr::from_ptr(source).to_bytes())).flatten();
-            let genuine = |kind: &KeyQuery| {
-                if *kind == KeyQuery::Validate {
-                    ALTERING.get()
-                } else {
-                    ffi::InNoForceRLSOperation()
-                }
-            };
-            kind.filter(genuine).map_or(Purpose::Query, Purpose::ForeignKey)
-        };
-        PURPOSE.during(purpose, || guarded(|| NEXT_PLANNER.get()(query, source, options, params)))
-    })
+        let target = (*(*root).parse).resultRelation as usize;
+        let entry = list::pointers::<pg_sys::RangeTblEntry>((*(*root).parse).rtable).nth(target - 1);
+        let table = (*entry.expect("an INSERT has a target")).relid;
+        if let Some(condition) = C::for_scan(table, Purpose::Conflict) {
+            // By now the WHERE clause is a list of conditions.
+            conflict.onConflictWhere =
+                pg_sys::lcons(expression(table, target as u32, &condition).cast(), conflict.onConflictWhere.cast())
+                    .cast();
+        }
+    });
 }
 
 unsafe extern "C-unwind" fn on_relation<C: Conditions>(
@@ -125,10 +93,7 @@ unsafe extern "C-unwind" fn on_relation<C: Conditions>(
         return;
     }
     entry_point(|| {
-        let first =
-            (*root).parent_root.is_null() && ((*rel).relid == 1 || pg_sys::bms_is_member(1, (*rel).top_parent_relids));
-        let purpose = if PURPOSE.get() == Purpose::Export && !first { Purpose::Query } else { PURPOSE.get() };
-        if let Some(condition) = C::for_scan(table, purpose) {
+        if let Some(condition) = C::for_scan(table, purpose::of_scan(root, rel)) {
             attach(root, rel, expression(table, (*rel).relid, &condition));
             if !FUNCTIONS.borrow().contains(&(condition.function, condition.acts)) {
                 FUNCTIONS.borrow_mut().push((condition.function, condition.acts));

@@ -434,6 +434,12 @@ pub(super) fn role_setting(role: Oid, name: &str) -> Option<String> {
     settings.pop()?.map(|setting| setting.1)
 }
 
+pub fn may_create_databases(role: Oid) -> bool {
+    let read = |role: &pg_sys::FormData_pg_authid| role.rolsuper || role.rolcreatedb;
+    // SAFETY: this cache holds rows of pg_authid.
+    unsafe { cached(pg_sys::SearchSysCache1(SysCacheIdentifier::AUTHOID as i32, role.into()), read) }.unwrap_or(false)
+}
+
 /// Every database, and whether it takes connections.
 pub fn databases() -> Vec<(Oid, bool)> {
     // SAFETY: these are rows of pg_database. A limit of -2 marks one that is half dropped.

@@ -55,11 +55,13 @@ impl Table {
         unsafe { compat::file_number(self.relation) }
     }
 
-    /// 0 for a table that is not stored as a heap.
+    /// 0 for a table that is not stored as a heap, and on a standby for an unlogged one.
     pub fn blocks(&self) -> u32 {
         // SAFETY: a heap has storage.
         unsafe {
-            if self.data().rd_tableam != pg_sys::GetHeapamTableAmRoutine() {
+            if self.data().rd_tableam != pg_sys::GetHeapamTableAmRoutine()
+                || !self.is_logged() && super::session::is_standby()
+            {
                 return 0;
             }
             pg_sys::RelationGetNumberOfBlocksInFork(self.relation, pg_sys::ForkNumber::MAIN_FORKNUM)
@@ -88,12 +90,14 @@ impl Table {
         description.pubactions.pubdelete
     }
 
+    fn is_logged(&self) -> bool {
+        // SAFETY: an open table has its class.
+        unsafe { (*self.data().rd_rel).relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT }
+    }
+
     pub fn is_decoded(&self) -> bool {
-        // SAFETY: reads a variable and the open table's class.
-        unsafe {
-            pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32
-                && (*self.data().rd_rel).relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
-        }
+        // SAFETY: reads a variable.
+        self.is_logged() && unsafe { pg_sys::wal_level } >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32
     }
 }
 

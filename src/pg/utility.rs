@@ -11,7 +11,7 @@ use super::global::Global;
 use super::list::{self, node_as};
 use super::lock::Mode;
 use super::table::Table;
-use super::{compat, identity, planner, syscat, text};
+use super::{compat, identity, purpose, syscat, text};
 
 pub enum Statement {
     /// COPY TO, or DECLARE.
@@ -166,7 +166,7 @@ unsafe fn create_database(node: *mut pg_sys::Node) -> Statement {
     let template = option((*node.cast::<pg_sys::CreatedbStmt>()).options, c"template");
     let database =
         pg_sys::get_database_oid(template.map_or(c"template1".as_ptr(), |option| pg_sys::defGetString(option)), true);
-    let allowed = database != Oid::INVALID && pg_sys::have_createdb_privilege();
+    let allowed = database != Oid::INVALID && syscat::may_create_databases(identity::current_role());
     Statement::Database(allowed.then_some((database, Mode::Share)))
 }
 
@@ -182,7 +182,7 @@ impl Utility<'_> {
 
     /// Runs it, telling the planner that its query is an export.
     pub fn run_as_export(self) {
-        planner::exporting(self.source, || self.run())
+        purpose::exporting(self.source, || self.run())
     }
 
     /// A copy of the statement's node that may be changed.

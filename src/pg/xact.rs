@@ -65,6 +65,18 @@ pub fn limit_time(limit: Micros) {
     unsafe { guarded(|| ffi::enable_timeout_after(ffi::STATEMENT_TIMEOUT, (limit / MILLISECOND) as i32)) }
 }
 
+/// SET CONSTRAINTS ALL IMMEDIATE, for a transaction that has no deferred triggers pending. It covers the tables that
+/// rows are routed to, whose deferred triggers an expiry cannot intercept.
+pub fn defer_nothing() {
+    // SAFETY: an empty list stands for all constraints.
+    unsafe {
+        pg_sys::AfterTriggerSetState(&mut pg_sys::ConstraintsSetStmt {
+            type_: pg_sys::NodeTag::T_ConstraintsSetStmt,
+            ..Default::default()
+        })
+    }
+}
+
 /// Runs `work` in a subtransaction, which is rolled back if it fails.
 pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: this follows PL/pgSQL's exception blocks.
@@ -106,6 +118,26 @@ pub trait Listener {
     fn ended(committed: bool);
     /// The subtransaction with this id is rolled back, and with it all that have a greater one.
     fn rolled_back_to(subtransaction: SubTransactionId);
+}
+
+/// Has `work` run after each commit from now on, once other processes can learn of its catalog changes. That is later
+/// than `Listener::ended`. It may not fail, and is called several times.
+pub fn after_each_commit(work: fn()) {
+    static WORK: std::sync::OnceLock<fn()> = std::sync::OnceLock::new();
+    unsafe extern "C-unwind" fn on_release(
+        phase: pg_sys::ResourceReleasePhase::Type,
+        _: bool,
+        top_level: bool,
+        _: *mut c_void,
+    ) {
+        if top_level && phase == pg_sys::ResourceReleasePhase::RESOURCE_RELEASE_AFTER_LOCKS {
+            entry_point(|| WORK.get().map(|work| work()));
+        }
+    }
+    if WORK.set(work).is_ok() {
+        // SAFETY: the callback needs no argument.
+        unsafe { pg_sys::RegisterResourceReleaseCallback(Some(on_release), std::ptr::null_mut()) }
+    }
 }
 
 static WRITTEN: Global<RefCell<Vec<Option<Oid>>>> = Global::new(RefCell::new(Vec::new()));

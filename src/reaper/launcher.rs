@@ -9,7 +9,7 @@ use crate::pg::memory::Scratch;
 use crate::pg::process::{self, process_main, Child};
 use crate::pg::{clock, error, load, lock, syscat, xact, Oid};
 use crate::settings::{MAX_WORKERS, REAPER_ENABLED};
-use crate::stats::slot::{Activity, Slot};
+use crate::stats::slot::{Activity, Slot, WHEN_ENABLED};
 use crate::stats::watch::{Mark, Watch};
 use crate::stats::{self, shared};
 
@@ -36,7 +36,6 @@ struct Launcher {
     list_mark: Mark,
     listed_at: Micros,
     children: Vec<(&'static Slot, Child)>,
-    enabled: bool,
     next_complaint: Micros,
 }
 
@@ -80,9 +79,6 @@ impl Launcher {
         self.collect(now);
         if Watch::DatabaseList.has_fired(self.list_mark) || now - self.listed_at > MINUTE {
             self.list_databases(now);
-        }
-        if std::mem::replace(&mut self.enabled, REAPER_ENABLED.get()) != self.enabled {
-            self.databases.values_mut().for_each(|database| database.due_at = 0);
         }
         self.start_builders(now);
         let wake_at = self.start_workers(now);
@@ -176,7 +172,9 @@ impl Launcher {
         let served: Vec<Oid> = self.running(false).map(Slot::database).collect();
         let (mut waiting, mut wake_at) = (Vec::new(), NEVER);
         for (&oid, database) in self.databases.iter().filter(|(&oid, _)| !served.contains(&oid.into())) {
-            let due_at = if Watch::Database(oid.into()).has_fired(database.mark) { 0 } else { database.due_at };
+            let called = Watch::Database(oid.into()).has_fired(database.mark);
+            let due_at =
+                if called || database.due_at == WHEN_ENABLED && REAPER_ENABLED.get() { 0 } else { database.due_at };
             match due_at.max(database.not_before) {
                 at if at <= now => waiting.push((database.last_turn, oid)),
                 at => wake_at = wake_at.min(at),

@@ -60,6 +60,8 @@ impl Leaf {
         if progress.basis.0 != revision {
             progress = Progress { basis: (revision, 0, 0), oldest: NEVER, ..Progress::default() };
         }
+        progress.lost_retry_at =
+            [progress.lost_retry_at, progress.retry_at].into_iter().filter(|&at| at != 0).min().unwrap_or(0);
         Self::with(oid, root, progress)
     }
 
@@ -103,9 +105,9 @@ impl Leaf {
         let (reach, at) = progress.schedule.next(tables);
         if progress.in_pass {
             (if progress.pass_is_full { Reach::Full } else { Reach::Due }, 0)
-        } else if self.trouble.is_empty() && progress.retry_at != 0 && progress.retry_at <= at {
+        } else if progress.lost_retry_at != 0 && progress.lost_retry_at <= at {
             // The rows that another worker had set aside have to be found again.
-            (Reach::Full, progress.retry_at)
+            (Reach::Full, progress.lost_retry_at)
         } else {
             (reach, at)
         }
@@ -168,6 +170,7 @@ impl Leaf {
             binding.filter(|binding| status::load(binding.extension, self.root).revision == self.progress.basis.0)
         else {
             self.not_before = clock::wall() + 50 * MILLISECOND;
+            Watch::Roster(session::database()).fire();
             return Ok(Vec::new());
         };
         batch.name = syscat::quoted_name(self.oid);
@@ -201,6 +204,7 @@ impl Leaf {
         batch.runs_user_code = expirer.runs_user_code();
         if batch.runs_user_code {
             let patience = if batch.victims.len() == 1 { self.trouble.patience() * 2 } else { 0 };
+            xact::defer_nothing();
             xact::limit_time(patience.clamp(TIME_LIMIT, LONGEST_TIME_LIMIT));
         }
         batch.deleting_since = Some(clock::wall());
@@ -237,6 +241,9 @@ impl Leaf {
             pass.skip_to(progress.pass_block, progress.schedule.next_expiry, &mut self.ranges);
         } else {
             progress.schedule.begin(reach, now);
+            if reach == Reach::Full {
+                progress.lost_retry_at = 0;
+            }
             (progress.in_pass, progress.pass_is_full, progress.pass_cutoff) = (true, reach == Reach::Full, pass.cutoff);
         }
         Ok(pass)
@@ -271,9 +278,6 @@ impl Leaf {
             progress.in_pass = false;
             if pass.position.is_some() || pass.reach == Reach::Full {
                 (progress.has_position, progress.position) = (pass.position.is_some(), pass.position.unwrap_or(0));
-            }
-            if pass.reach == Reach::Full {
-                progress.retry_at = 0;
             }
         } else {
             self.pass = Some(pass);
@@ -318,14 +322,14 @@ impl Leaf {
 
     fn publish(&mut self, batch: &Batch, complaint: Option<String>, searching: Micros, now: Micros) {
         let progress = &mut self.progress;
-        if !self.trouble.is_empty() || batch.retried.is_some() {
-            progress.retry_at = if self.trouble.is_empty() { 0 } else { self.trouble.due_at().max(1) };
-        }
-        if !self.trouble.is_empty() || progress.retry_at == 0 {
-            (progress.blocked_rows, progress.retry_cursor) = (self.trouble.blocked(), self.trouble.cursor);
-            if !progress.in_pass && progress.schedule.has_begun() {
-                progress.oldest = progress.schedule.next_expiry.min(self.trouble.oldest());
-            }
+        progress.retry_at = if self.trouble.is_empty() { 0 } else { self.trouble.due_at().max(1) };
+        progress.retry_cursor = self.trouble.cursor;
+        // The figures fall only when no pass is under way and no row that was set aside has yet to be found again.
+        if progress.in_pass || progress.lost_retry_at != 0 {
+            progress.blocked_rows = progress.blocked_rows.max(self.trouble.blocked());
+        } else if progress.schedule.has_begun() {
+            progress.blocked_rows = self.trouble.blocked();
+            progress.oldest = progress.schedule.next_expiry.min(self.trouble.oldest());
         }
         stats::table::update(self.oid, |entry| entry.progress = *progress);
 

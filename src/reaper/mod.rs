@@ -42,6 +42,7 @@ fn enter(slot: usize, lock_timeout: &str) -> Result<&'static Slot> {
             // A deletion that a crash loses is simply done again, so there is no need to wait for a disk or a standby.
             (c"synchronous_commit", "off"),
             (c"lock_timeout", lock_timeout),
+            (c"default_tablespace", ""),
             (c"max_parallel_maintenance_workers", "0"),
             (c"max_parallel_workers_per_gather", "0"),
             (c"ttl.clock_offset", "0"),

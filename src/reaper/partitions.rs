@@ -8,7 +8,7 @@ use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
 use crate::pg::syscat::{self, Class, Trigger};
 use crate::pg::table::Table;
-use crate::pg::{clock, delete, guc, partition, sql, xact, Oid};
+use crate::pg::{clock, delete, guc, identity, objects, partition, sql, xact, Oid};
 use crate::stats::table::Counters;
 
 pub enum Dropping {
@@ -92,7 +92,8 @@ fn remove(leaf: &Binding, partition: Oid, now: Micros) -> Result<()> {
         });
         counters.delays.merge(&sampled.scaled(weight));
     }
-    triggers::run_ddl(&format!("DROP TABLE {}", syscat::quoted_name(partition)));
+    let owner = expire::acting_owner(leaf)?;
+    triggers::as_our_ddl(|| identity::as_plain(owner, || objects::drop_relation(partition)));
     (counters.last_run, counters.busy_time, counters.wal_bytes) =
         (clock::wall(), clock::wall() - started, delete::wal_written() - wal);
     expire::record(leaf, &counters);

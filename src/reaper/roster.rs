@@ -39,7 +39,8 @@ impl Roster {
     pub fn reload(&mut self, deleting: bool) {
         let mut known = std::mem::take(self).families;
         self.changes_at = NEVER;
-        let Some(extension) = Extension::get() else { return };
+        let database = session::database();
+        let Some(extension) = Extension::get() else { return stats::table::retain(|owner, _, _| owner != database) };
         let (now, mut tables) = (clock::wall(), FxHashSet::default());
         for (root, status) in status::all(extension) {
             tables.insert(root);
@@ -53,7 +54,6 @@ impl Roster {
             }
         }
         // Partitions that are gone leave progress behind. Figures go with their policy.
-        let database = session::database();
         stats::table::retain(|owner, table, entry| {
             if owner == database && !self.families.contains_key(&table.to_u32()) {
                 entry.throttled_by = stats::table::Text::new("");

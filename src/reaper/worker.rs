@@ -11,7 +11,7 @@ use crate::pg::process::{self, process_main};
 use crate::pg::{clock, objects, session, xact, Oid};
 use crate::settings::REAPER_ENABLED;
 use crate::stats;
-use crate::stats::slot::{Activity, Slot};
+use crate::stats::slot::{Activity, Slot, WHEN_ENABLED};
 use crate::stats::table::Text;
 use crate::stats::watch::{Mark, Watch};
 
@@ -65,7 +65,7 @@ fn worker(slot: usize) {
         let idle = wake_at > now + HORIZON && (worker.roster.families.is_empty() || now - worker.worked_at > LINGER);
         if idle || slot.leave.load(SeqCst) {
             stats::table::update(Oid::INVALID, |entry| entry.handover = (worker.any_table_mark, worker.turn));
-            slot.next_due.store(wake_at, SeqCst);
+            slot.next_due.store(if worker.enabled { wake_at } else { wake_at.min(WHEN_ENABLED) }, SeqCst);
             slot.mark.store(mark.0, SeqCst);
             return;
         }

@@ -16,6 +16,9 @@ enum Effect {
 /// Each with the subtransaction that it belongs to.
 static PENDING: Global<RefCell<Vec<(u32, Effect)>>> = Global::new(RefCell::new(Vec::new()));
 
+/// A worker that was woken any earlier would still read the old policy from its cache.
+static COMMITTED: Global<RefCell<Vec<Watch>>> = Global::new(RefCell::new(Vec::new()));
+
 fn push(effect: Effect) {
     let subtransaction = xact::subtransaction_id();
     PENDING.borrow_mut().push((subtransaction, effect));
@@ -42,6 +45,7 @@ pub fn forget_table(root: Oid) {
 }
 
 pub fn announce(watch: Watch) {
+    xact::after_each_commit(|| COMMITTED.take().into_iter().for_each(Watch::fire));
     push(Effect::Fire(watch));
 }
 
@@ -66,7 +70,7 @@ impl xact::Listener for AtCommit {
             match effect {
                 Effect::Count(root, counters) => table::update_existing(root, |entry| entry.counters.add(&counters)),
                 Effect::Forget(root) => table::remove(root),
-                Effect::Fire(watch) => watch.fire(),
+                Effect::Fire(watch) => COMMITTED.borrow_mut().push(watch),
             }
         }
     }

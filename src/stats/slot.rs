@@ -20,6 +20,9 @@ pub enum Activity {
 
 const ACTIVITY_NAMES: [&str; 6] = ["starting", "sleeping", "deleting", "indexing", "counting", "scheduling"];
 
+/// The `next_due` of a worker that found `ttl.reaper_enabled` off.
+pub const WHEN_ENABLED: Micros = Micros::MAX - 1;
+
 pub struct Slot {
     /// 0 while the slot is free.
     database: AtomicU32,

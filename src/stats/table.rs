@@ -75,6 +75,8 @@ pub struct Progress {
     /// When rows that were set aside are due another try, or 0, and where that starts.
     pub retry_at: Micros,
     pub retry_cursor: u64,
+    /// The same time for rows that an earlier worker had set aside, which only a full pass finds again.
+    pub lost_retry_at: Micros,
 }
 
 /// A count of rows as it grows.

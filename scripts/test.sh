@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Runs every test against a private copy of the server. Arguments select client tests, and skip the others.
+# shellcheck source=scripts/env.sh
+source "$(dirname "$0")/env.sh"
+
+need_packages libssl-dev python3-venv libpq5 libevent-2.1-7 libc-ares2 git
+command -v npm >/dev/null || need_packages nodejs npm
+need_daemons pgbouncer prometheus prometheus-sql-exporter
+# Debian has these for its own server only, and the tests that use them say so where they are missing.
+if [ "$BINDIR" = "/usr/lib/postgresql/$PG_MAJOR/bin" ]; then
+    need_packages "postgresql-$PG_MAJOR-partman" "postgresql-$PG_MAJOR-wal2json"
+fi
+scripts/install-clients.sh
+export PG_TTL_CLIENTS=$WORK/clients
+
+if [ $# = 0 ]; then
+    PATH=$WORK/cargo-pgrx/bin:$PATH
+    if [ "$(cargo pgrx --version 2>/dev/null)" != "cargo-pgrx 0.17.0" ]; then
+        cargo install cargo-pgrx --version 0.17.0 --locked --debug --root "$WORK/cargo-pgrx" --target-dir "$WORK/cargo-pgrx/build"
+        rm -rf "$WORK/cargo-pgrx/build"
+    fi
+    copy_server "$STAGE"
+    PGRX_HOME=$(mktemp -d -t pg_ttl-XXXXXX)
+    export PGRX_HOME
+    trap 'rm -rf "$PGRX_HOME"' EXIT
+    run_as=()
+    if [ "$(id -u)" = 0 ]; then
+        need_packages sudo
+        chown nobody "$PGRX_HOME"
+        run_as=(--runas nobody)
+    fi
+    USER=$(id -un) cargo pgrx test "pg$PG_MAJOR" --package pg_ttl --pgdata "$PGRX_HOME" "${run_as[@]}"
+fi
+
+stage_extension dev
+cargo test --locked --package pg_ttl_tests --test suite -- "$@"
