@@ -26,6 +26,15 @@ pub unsafe fn file_number(relation: Relation) -> u32 {
     return (*relation).rd_locator.relNumber.into();
 }
 
+/// Whether this transaction has created or rewritten the table.
+pub unsafe fn has_new_file(relation: Relation) -> bool {
+    #[cfg(feature = "pg15")]
+    let rewritten = (*relation).rd_firstRelfilenodeSubid;
+    #[cfg(not(feature = "pg15"))]
+    let rewritten = (*relation).rd_firstRelfilelocatorSubid;
+    rewritten != 0 || (*relation).rd_createSubid != 0
+}
+
 pub unsafe fn counted_table(counts: *const PgStat_TableStatus) -> Oid {
     #[cfg(feature = "pg15")]
     return (*counts).t_id;

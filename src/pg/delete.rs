@@ -8,6 +8,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, CommandId, LockWaitPolicy, TM_Result};
 
 use super::heap::Tid;
+use super::page::PageDeleter;
 use super::sql::RowSet;
 use super::table::Table;
 use super::{compat, deferred, error, executor, ffi};
@@ -84,11 +85,16 @@ pub fn without_triggers(table: &Table, rows: &[Tid], wait: bool) -> Vec<Fate> {
     // SAFETY: the rows exist.
     unsafe {
         as_command(|command| {
-            let delete = |&row| {
+            let (mut fates, by_page) = (Vec::with_capacity(rows.len()), PageDeleter::new(table, command));
+            while let Some((&row, rest)) = rows[fates.len()..].split_first() {
                 error::check_for_interrupts();
-                delete_row(table, row, command, wait)
-            };
-            rows.iter().map(delete).collect()
+                let fate = delete_row(table, row, command, wait);
+                fates.push(fate);
+                if let Some(by_page) = by_page.as_ref().filter(|_| fate == Fate::Done && rest.first().is_some_and(|next| next.block() == row.block())) {
+                    fates.extend(std::iter::repeat_n(Fate::Done, by_page.delete(rest)));
+                }
+            }
+            fates
         })
     }
 }

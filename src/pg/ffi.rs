@@ -9,6 +9,7 @@ pub use pgrx::pg_sys::panic::pgrx_extern_c_guard as entry_point;
 use pgrx::pg_sys::*;
 
 pub const STATEMENT_TIMEOUT: c_int = 3;
+pub const REGBUF_STANDARD: u8 = 0x08;
 
 /// `dshash_seq_status`, with room to spare.
 #[repr(C)]
@@ -50,6 +51,13 @@ extern "C-unwind" {
     // For loops that one guard covers.
     pub fn HeapTupleSatisfiesVisibility(tuple: HeapTuple, snapshot: Snapshot, buffer: Buffer) -> bool;
     pub fn index_getnext_tid(scan: IndexScanDesc, direction: ScanDirection::Type) -> ItemPointer;
+
+    pub fn pgstat_count_heap_delete(relation: Relation);
+    pub fn XLogBeginInsert();
+    pub fn XLogRegisterData(data: *const c_void, length: u32);
+    pub fn XLogRegisterBuffer(id: u8, buffer: Buffer, flags: u8);
+    pub fn XLogSetRecordFlags(flags: u8);
+    pub fn XLogInsert(manager: u8, info: u8) -> XLogRecPtr;
 
     // For hooks to hand over to at no cost.
     pub fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);

@@ -24,6 +24,7 @@ pub mod load;
 pub mod lock;
 pub mod memory;
 pub mod objects;
+mod page;
 pub mod partition;
 pub mod planner;
 pub mod process;

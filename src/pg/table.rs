@@ -90,7 +90,7 @@ impl Table {
         description.pubactions.pubdelete
     }
 
-    fn is_logged(&self) -> bool {
+    pub(super) fn is_logged(&self) -> bool {
         // SAFETY: an open table has its class.
         unsafe { (*self.data().rd_rel).relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT }
     }

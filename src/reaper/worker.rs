@@ -63,9 +63,11 @@ fn worker(slot: usize) {
         let wake_at = worker.round();
         let now = clock::wall();
         let idle = wake_at > now + HORIZON && (worker.roster.families.is_empty() || now - worker.worked_at > LINGER);
-        if idle || slot.leave.load(SeqCst) {
+        // With the reaper off, a hold's end changes nothing. A reload that is still to come may start a builder.
+        let parked = !worker.enabled && !Watch::Roster(database).has_fired(worker.roster_mark);
+        if idle || parked || slot.leave.load(SeqCst) {
             stats::table::update(Oid::INVALID, |entry| entry.handover = (worker.any_table_mark, worker.turn));
-            slot.next_due.store(if worker.enabled { wake_at } else { wake_at.min(WHEN_ENABLED) }, SeqCst);
+            slot.next_due.store(if parked { WHEN_ENABLED } else { wake_at }, SeqCst);
             slot.mark.store(mark.0, SeqCst);
             return;
         }

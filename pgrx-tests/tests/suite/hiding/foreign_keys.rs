@@ -82,7 +82,7 @@ fn an_expired_parents_actions_happen_when_it_is_physically_deleted() {
                 db.run(removal);
                 expect_stored(&mut db, CHILDREN, outcome);
             } else {
-                db.fails("INSERT INTO parents VALUES (1)", "23503");
+                db.fails("INSERT INTO parents VALUES (1)", refusal(action));
                 // Once the child has expired too, nothing pins the parent.
                 move_clock(&mut db, "2 hours");
                 db.run(removal);

@@ -8,6 +8,7 @@ mod neighbour;
 mod pacing;
 mod partitions;
 mod rights;
+mod storage;
 mod trouble;
 
 use pg_ttl_tests::{Cluster, Conn};

@@ -1,0 +1,56 @@
+//! Reads with hiding, against the same rows in a table with no policy.
+
+use std::path::Path;
+
+use crate::measure::{alternate, cluster, duration, pgbench, row, seconds};
+
+const TABLES: [&str; 2] = ["hiding", "plain"];
+
+pub fn all(_: &Path) {
+    let cluster = cluster(&["max_parallel_workers_per_gather = 0", "jit = off"]);
+    let mut db = cluster.connect();
+    for table in TABLES {
+        db.run(&format!(
+            "CREATE TABLE {table} AS SELECT g AS id, g % 1000 AS owner, md5(g::text) AS token, repeat('x', 60) AS payload, now() AS _ts
+             FROM generate_series(1, 1000000) g;
+             ALTER TABLE {table} ADD PRIMARY KEY (id); CREATE INDEX {table}_owner ON {table} (owner)"
+        ));
+    }
+    db.run("SELECT ttl.expire_after('hiding', '1 day')");
+    db.run("VACUUM ANALYZE");
+
+    for protocol in ["prepared", "simple"] {
+        let [ours, theirs] = alternate(21, |side| {
+            let script = format!("\\set id random(1, 1000000)\nSELECT * FROM {} WHERE id = :id", TABLES[side]);
+            pgbench(&cluster, Some(&script), &format!("-M {protocol} -c 4 -j 1 -T 1")).per_second
+        });
+        row(
+            &format!("Point reads, {protocol}"),
+            format!("{ours:.0} tps"),
+            format!("{theirs:.0} tps (no policy)"),
+            format!("{:.3}", ours / theirs),
+        );
+    }
+
+    let mut compare = |work: &str, prepare: &str, query: &str| {
+        db.run(prepare);
+        let queries = [
+            query.replace("@", "hiding").replace("$", ""),
+            query.replace("@", "plain").replace("$", ""),
+            query.replace("@", "plain").replace("$", "AND _ts > now() - interval '1 day'"),
+        ];
+        let [ours, theirs, recipe] = alternate(15, |side| seconds(|| db.run(&queries[side])));
+        let baseline = format!("{} (no policy), {} (recipe)", duration(theirs), duration(recipe));
+        row(work, duration(ours), baseline, format!("{:.2}× the time", ours / theirs));
+    };
+    let scans = "SET enable_indexonlyscan = off; SET enable_indexscan = off; SET enable_bitmapscan = off";
+    compare("Full scan, `count(*)`", scans, "SELECT count(*) FROM @ WHERE true $");
+    compare("Full scan, `GROUP BY`", "", "SELECT owner, max(token) FROM @ WHERE true $ GROUP BY owner");
+    compare("Full scan, a rare value", "", "SELECT * FROM @ WHERE token = 'absent' $");
+    compare("Full scan, `LIKE`", "", "SELECT * FROM @ WHERE token LIKE '%abcde%' $");
+    let counted = "SELECT count(*) FROM @ WHERE owner < 100 $";
+    compare("A read that was index-only, 100,000 scattered rows", "RESET ALL", counted);
+    let include = "CREATE INDEX ON hiding (owner) INCLUDE (_ts); DROP INDEX hiding_owner; CREATE INDEX ON plain (owner) INCLUDE (_ts); DROP INDEX plain_owner";
+    compare("… with `INCLUDE (_ts)` on both tables", include, counted);
+    assert!(db.rows("EXPLAIN SELECT count(*) FROM hiding WHERE owner < 100").concat().contains("Index Only Scan"));
+}
