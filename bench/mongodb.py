@@ -4,7 +4,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Any
 from urllib.parse import quote_plus
 
@@ -14,7 +14,7 @@ ROWS = 2_000_000
 
 
 def drain(client: MongoClient[dict[str, Any]]) -> float:
-    items, now = client.bench.items, datetime.now(UTC)
+    items, now = client.bench.items, datetime.now(timezone.utc)
     items.insert_many(
         {"_id": n, "at": now + timedelta(hours=-2 if n < ROWS // 2 else 2, microseconds=10 * n), "payload": "x" * 90}
         for n in range(ROWS)

@@ -66,7 +66,7 @@ install_files() {
     install -m 755 "$output/libpg_ttl.so" "$lib/pg_ttl.so"
     sed "s/@CARGO_VERSION@/$VERSION/" pg_ttl.control | install -m 644 /dev/stdin "$ext/pg_ttl.control"
     schema | install -m 644 /dev/stdin "$ext/pg_ttl--$VERSION.sql"
-    find sql -name 'pg_ttl--*--*.sql' -exec install -m 644 {} "$ext" \;
+    find sql -maxdepth 1 -name 'pg_ttl--*--*.sql' -exec install -m 644 {} "$ext" \;
 }
 
 # stage_extension PROFILE: a private copy of the server with the extension installed, whose programs are in
@@ -75,5 +75,8 @@ stage_extension() {
     export PG_TTL_BINDIR=$STAGE-$1$BINDIR
     copy_server "$STAGE-$1"
     install_files "$1" "$("$PG_TTL_BINDIR/pg_config" --pkglibdir)" "$("$PG_TTL_BINDIR/pg_config" --sharedir)/extension"
+    # The install scripts of earlier releases, to test updates from.
+    find sql/snapshots -name '*.sql' ! -name "*--$VERSION.sql" \
+        -exec cp {} "$("$PG_TTL_BINDIR/pg_config" --sharedir)/extension" \;
     chmod -R a+rX "$STAGE-$1"
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Python and Node.js libraries that the client tests use, and ruff, in $WORK/clients.
+# Installs the Python and Node.js libraries that the client tests and the benchmark use, with ruff and mypy, in $WORK/clients.
 # The tests find that directory through PG_TTL_CLIENTS. Does nothing when the pinned versions are there already.
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"

@@ -33,4 +33,6 @@ if [ $# = 0 ]; then
 fi
 
 stage_extension dev
+# Most tests spend their time waiting for a server.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-3}
 cargo test --locked --package pg_ttl_tests --test suite -- "$@"

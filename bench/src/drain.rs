@@ -6,7 +6,7 @@ use std::process::Command;
 use pg_ttl_tests::{checked, Cluster, Conn};
 
 use crate::charts;
-use crate::measure::{alternate, cluster, duration, reap_in_background, row, seconds, speed_row};
+use crate::measure::{alternate, cluster, duration, reap_in_background, row, seconds, speed_row, vacuum};
 
 /// Half of a table `t` has expired.
 #[derive(Clone, Copy)]
@@ -48,7 +48,7 @@ impl Workload {
              ALTER TABLE t ADD PRIMARY KEY (id); CREATE INDEX by_time ON t (({time}))"
         ));
         db.run(self.extra);
-        db.run("VACUUM ANALYZE");
+        vacuum(db);
     }
 
     pub fn set_policy(&self, db: &mut Conn) {
@@ -60,7 +60,7 @@ impl Workload {
         db.run("CALL ttl.wait('t')");
     }
 
-    /// A procedure's loop, so that no batch costs a round trip.
+    /// A procedure's loop, so that no batch costs a round trip. `IS TRUE` keeps a DELETE off the index.
     fn batched(&self, form: Form, size: u64) -> String {
         let time = self.time;
         let cutoff =
@@ -68,11 +68,11 @@ impl Workload {
         let wrap = |delete: String| self.statement.replace('@', &delete);
         let body = match form {
             Form::BlockRanges => {
-                let delete = format!("DELETE FROM t WHERE ctid >= format('(%s,0)', b)::tid AND ctid < format('(%s,0)', b + step)::tid AND {time} <= cutoff");
+                let delete = format!("DELETE FROM t WHERE ctid >= format('(%s,0)', b)::tid AND ctid < format('(%s,0)', b + step)::tid AND ({time} <= cutoff) IS TRUE");
                 format!(
                     "SELECT greatest({size} * relpages::bigint / reltuples::bigint, 1) INTO step FROM pg_class WHERE oid = 't'::regclass;
                      FOR b IN 0..pg_relation_size('t') / 8192 BY step LOOP
-                         SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = off; {}; COMMIT;
+                         {}; COMMIT;
                      END LOOP",
                     wrap(delete)
                 )
@@ -85,9 +85,9 @@ impl Workload {
                          SELECT array_agg(ctid), max(key) INTO ids, last FROM (
                              SELECT ctid, {time} AS key FROM t WHERE {time} BETWEEN last AND cutoff ORDER BY 2 LIMIT {size} {lock}) s;
                          EXIT WHEN ids IS NULL;
-                         SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off; SET LOCAL enable_bitmapscan = off; {}; COMMIT;
+                         {}; COMMIT;
                      END LOOP",
-                    wrap(format!("DELETE FROM t WHERE ctid = ANY (ids) AND {time} <= cutoff"))
+                    wrap(format!("DELETE FROM t WHERE ctid = ANY (ids) AND ({time} <= cutoff) IS TRUE"))
                 )
             }
             Form::Unbatched => wrap(format!("DELETE FROM t WHERE {time} <= cutoff")),
@@ -133,7 +133,7 @@ impl<'a> Arena<'a> {
         admin.run("SET synchronous_commit = on");
         admin.run("CREATE DATABASE run TEMPLATE loaded");
         let mut db = self.cluster.connect_as("run", "postgres");
-        db.run("SET jit = off");
+        db.run("SET jit = off; SET statement_timeout = '2 min'; SET enable_seqscan = off");
         if sql.is_none() {
             self.workload.set_policy(&mut db);
         }
@@ -237,7 +237,7 @@ pub fn whole_partition(_: &Path) {
              INSERT INTO t SELECT g, timestamptz '2020-06-01' + g * interval '1 s', repeat('x', 90) FROM generate_series(1, 5000000) g;
              CREATE INDEX ON t (at)",
         );
-        db.run("VACUUM ANALYZE t");
+        vacuum(&mut db);
         db.run("CHECKPOINT");
         if side == 2 {
             return seconds(|| {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use pg_ttl_tests::{Cluster, Conn};
 
 use crate::drain::{Workload, PLAIN};
-use crate::measure::{alternate, cluster, duration, reap_in_background, row, seconds};
+use crate::measure::{alternate, cluster, duration, reap_in_background, row, seconds, vacuum};
 
 /// Counted by callgrind in a single-user backend, as the difference between a longer and a shorter run.
 pub fn instructions(_: &Path) {
@@ -17,7 +17,7 @@ pub fn instructions(_: &Path) {
         "CREATE TABLE t AS SELECT g AS id, 0 AS n FROM generate_series(1, 10000) g; ALTER TABLE t ADD PRIMARY KEY (id)",
     );
     db.run("CREATE TABLE other (id int); SELECT ttl.expire_after('other', 60)");
-    db.run("VACUUM ANALYZE");
+    vacuum(&mut db);
     cluster.stop("fast");
     let count = |library: &str, statement: &str, times: usize| {
         let prepare = "PREPARE q AS SELECT * FROM t WHERE id = $1\nCREATE TEMP TABLE scratch (id int PRIMARY KEY)\n";
@@ -176,7 +176,7 @@ pub fn idle(_: &Path) {
     small_tables(&mut many.connect(), 1_000, "ttl.expire_at('s%1$s', 'at', '1 day')");
     let mut db = large.connect();
     db.run("CREATE TABLE t AS SELECT g AS id, repeat('x', 40) AS payload FROM generate_series(1, 20000000) g; SELECT ttl.expire_after('t', '1 day')");
-    db.run("VACUUM t");
+    vacuum(&mut db);
     let clusters = [("Idle with 1,000 policies", many), ("Idle with 20,000,000 rows, swept", large)];
     clusters.iter().for_each(|(_, cluster)| cluster.restart("fast"));
     std::thread::sleep(Duration::from_secs(WINDOW));

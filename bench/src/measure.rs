@@ -22,6 +22,12 @@ pub fn cluster(settings: &[&str]) -> Cluster {
     Cluster::with(&[&base, settings].concat())
 }
 
+/// VACUUM marks no page all-visible while the commit that filled it is not flushed.
+pub fn vacuum(db: &mut Conn) {
+    db.run("SELECT pg_switch_wal()");
+    db.run("VACUUM ANALYZE");
+}
+
 pub fn seconds(work: impl FnOnce()) -> f64 {
     let started = Instant::now();
     work();
@@ -75,7 +81,8 @@ pub fn reap_in_background(db: &mut Conn, rows: u64, mut meanwhile: impl FnMut(&m
         // Asking must not load the server that is being measured.
         let mut done = false;
         let asking = seconds(|| done = db.number(deleted) >= target);
-        if done {
+        // A dropped partition's files are removed after its rows are counted.
+        if done && db.one("SELECT count(*) FROM ttl.workers WHERE activity = 'deleting'") == "0" {
             return;
         }
         meanwhile(db);
@@ -93,7 +100,7 @@ pub struct Pgbench {
 pub fn pgbench(cluster: &Cluster, script: Option<&str>, options: &str) -> Pgbench {
     let mut command = cluster.tool("pgbench");
     if let Some(script) = script {
-        fs::write(cluster.path().join("script.sql"), script).unwrap();
+        fs::write(cluster.path().join("script.sql"), format!("{script};\n")).unwrap();
         command.args(["-f", "script.sql"]);
     }
     let output = checked(command.arg("-n").args(options.split(' ')));

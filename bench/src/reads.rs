@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::measure::{alternate, cluster, duration, pgbench, row, seconds};
+use crate::measure::{alternate, cluster, duration, pgbench, row, seconds, vacuum};
 
 const TABLES: [&str; 2] = ["hiding", "plain"];
 
@@ -17,7 +17,7 @@ pub fn all(_: &Path) {
         ));
     }
     db.run("SELECT ttl.expire_after('hiding', '1 day')");
-    db.run("VACUUM ANALYZE");
+    vacuum(&mut db);
 
     for protocol in ["prepared", "simple"] {
         let [ours, theirs] = alternate(21, |side| {

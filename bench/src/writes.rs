@@ -4,7 +4,10 @@ use std::path::Path;
 
 use pg_ttl_tests::Conn;
 
-use crate::measure::{alternate, cluster, pgbench, row, seconds, speed_row};
+use crate::measure::{alternate, cluster, pgbench, row, seconds, speed_row, vacuum};
+
+/// Its name, the rows that the table starts with, their stamp, and the SQL for each side.
+type Case<'a> = (&'a str, u32, &'a str, &'a dyn Fn(usize) -> String);
 
 const LIVE: [&str; 2] = ["true", "t._ts > now() - interval '1 hour'"];
 
@@ -20,7 +23,7 @@ fn table(db: &mut Conn, side: usize, rows: u32, stamp: &str) {
         "SELECT ttl.expire_after('t', '1 hour'), ttl.pause('t')",
         "CREATE INDEX ON t (_ts); CREATE TRIGGER stamp BEFORE INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION stamp()",
     ][side]);
-    db.run("VACUUM ANALYZE t");
+    vacuum(db);
 }
 
 pub fn all(_: &Path) {
@@ -37,7 +40,7 @@ pub fn all(_: &Path) {
         format!("INSERT INTO t (id, owner, token) {source} ON CONFLICT (id) DO UPDATE SET owner = excluded.owner, token = excluded.token, hits = {}", hits[side])
     };
     let reuse = "SELECT g, g % 999, md5(g || 'new') FROM generate_series(1, 200000) g";
-    let bulk: [(&str, u32, &str, &dyn Fn(usize) -> String); 5] = [
+    let bulk: [Case; 5] = [
         ("Renew 50,000 of 500,000 rows in one UPDATE", 500_000, "now()", &|side| {
             format!("UPDATE t SET hits = hits + 1 WHERE id % 10 = 0 AND {}", LIVE[side])
         }),
@@ -65,7 +68,7 @@ pub fn all(_: &Path) {
     }
 
     let next = "\\set n :n + 1\n\\set id :n * 2 + :client_id";
-    let single: [(&str, u32, &str, &dyn Fn(usize) -> String); 3] = [
+    let single: [Case; 3] = [
         ("Single-row UPDATE", 200_000, "now()", &|side| {
             format!("\\set id random(1, 200000)\nUPDATE t SET hits = hits + 1 WHERE id = :id AND {}", LIVE[side])
         }),

@@ -17,9 +17,7 @@ pub struct Cluster {
 }
 
 fn default_bindir() -> PathBuf {
-    std::env::var_os("PG_TTL_BINDIR")
-        .expect("PG_TTL_BINDIR is not set: run the tests with `make test`")
-        .into()
+    std::env::var_os("PG_TTL_BINDIR").expect("PG_TTL_BINDIR is not set: run the tests with `make test`").into()
 }
 
 /// The major version of the server under test.

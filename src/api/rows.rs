@@ -3,8 +3,8 @@
 use crate::catalog::Binding;
 use crate::domain::error::Result;
 use crate::domain::time::{Micros, Span, NEVER};
+use crate::pg::arguments::Arguments;
 use crate::pg::call::{sql_functions, Call};
-use crate::pg::reader::Arguments;
 use crate::pg::{heap, identity};
 use crate::settings;
 

@@ -22,8 +22,7 @@ pub struct Binding {
     /// The table that has the policy: this one or an ancestor.
     pub root: Oid,
     pub policy: Rc<Policy>,
-    pub reader: RowReader,
-    pub rule_text: String,
+    pub reader: Rc<RowReader>,
     /// Whether the trigger that stamps rows and frees keys is in working order.
     pub watched: bool,
     pub keys: OnceCell<Vec<Key>>,
@@ -100,14 +99,13 @@ impl Binding {
             watched: triggers
                 .iter()
                 .any(|trigger| trigger.function == extension.write_trigger && trigger.precedes_every_write()),
-            rule_text: policy.rule.to_json(),
             keys: OnceCell::new(),
             index: OnceCell::new(),
             hold: OnceCell::new(),
             table,
             root,
             policy,
-            reader,
+            reader: Rc::new(reader),
             extension,
         }))
     }

@@ -20,7 +20,7 @@ fn wanted(binding: &Binding) -> Leading {
     } else {
         Leading::Call {
             function: binding.extension.expiry,
-            constant: binding.rule_text.clone(),
+            constant: binding.policy.rule.to_json(),
             columns: binding.reader.numbers(),
         }
     }

@@ -30,8 +30,10 @@ enum Event {
     PolicyDropped,
 }
 
+type Events = Vec<(Event, Oid)>;
+
 /// Those of the innermost running statement.
-static EVENTS: Global<RefCell<Option<Vec<(Event, Oid)>>>> = Global::new(RefCell::new(None));
+static EVENTS: Global<RefCell<Option<Events>>> = Global::new(RefCell::new(None));
 
 struct Ddl;
 
@@ -42,18 +44,17 @@ pub fn install() {
 
 impl Handler for Ddl {
     fn handle(statement: Statement, utility: Utility) {
-        handle(statement, utility).or_raise()
+        match (statement, Extension::get()) {
+            (Statement::Database(exclusive), _) => databases::run(exclusive, utility),
+            (Statement::Export, Some(_)) => hide::export(utility).or_raise(),
+            (statement, Some(extension)) if !triggers::is_our_ddl() => handle(extension, statement, utility).or_raise(),
+            _ => utility.run(),
+        }
     }
 }
 
-fn handle(statement: Statement, mut utility: Utility) -> Result<()> {
-    let extension = match (&statement, Extension::get()) {
-        (&Statement::Database(exclusive), _) => return Ok(databases::run(exclusive, utility)),
-        (_, Some(extension)) if !triggers::is_our_ddl() || matches!(statement, Statement::Export) => extension,
-        _ => return Ok(utility.run()),
-    };
+fn handle(extension: Extension, statement: Statement, mut utility: Utility) -> Result<()> {
     match statement {
-        Statement::Export => hide::export(utility),
         Statement::CommitPrepared => {
             utility.run();
             let database = session::database();
@@ -62,7 +63,6 @@ fn handle(statement: Statement, mut utility: Utility) -> Result<()> {
         }
         // Its definition has no rows, and scripts that refresh every materialized view are common.
         Statement::Refresh(Some(view)) if view == extension.statuses.relation => Ok(()),
-        Statement::Refresh(_) | Statement::Database(_) => Ok(utility.run()),
         Statement::Subscription => subscriptions::run(extension, utility),
         Statement::Rename(schema) => {
             guard::check_schema_rename(schema.as_deref())?;
@@ -79,7 +79,7 @@ fn handle(statement: Statement, mut utility: Utility) -> Result<()> {
             }
             watched(extension, || utility.run())
         }
-        Statement::Define => watched(extension, || utility.run()),
+        _ => watched(extension, || utility.run()),
     }
 }
 

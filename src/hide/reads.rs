@@ -2,16 +2,18 @@
 //!
 //! A plan holds the rule but neither the time nor who is asking: both are settled each time that it runs.
 
+use std::rc::Rc;
+
 use crate::catalog::Binding;
 use crate::domain::error::{Code, Error, Result};
 use crate::domain::foreign_key::KeyQuery;
 use crate::domain::time::Micros;
+use crate::pg::arguments::Arguments;
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::error::OrRaise;
 use crate::pg::lock::Mode;
 use crate::pg::planner::{Condition, Conditions};
 use crate::pg::purpose::{self, Purpose};
-use crate::pg::reader::Arguments;
 use crate::pg::table::Table;
 use crate::pg::utility::Utility;
 use crate::pg::{session, syscat, Oid};
@@ -35,7 +37,7 @@ impl Conditions for Hiding {
             Purpose::ForeignKey(KeyQuery::FindChildren) => (binding.extension.still_refers, true),
             Purpose::ForeignKey(KeyQuery::DeleteChildren) => (binding.extension.still_cascades, true),
         };
-        Some(Condition { function, acts, rule: binding.rule_text.clone(), columns: binding.reader.numbers() })
+        Some(Condition { function, acts, reader: Rc::clone(&binding.reader) })
     }
 }
 
@@ -59,6 +61,8 @@ struct Filter {
     rule: Arguments,
     /// None while stored rows are shown.
     now: Option<Micros>,
+    /// Where a comparison with this is enough.
+    last_expired: Option<Micros>,
 }
 
 /// `(table, rule, columns...)`
@@ -66,9 +70,16 @@ struct Filter {
 fn passes(call: &Call, shows_all: impl FnOnce(Oid) -> bool) -> Result<bool> {
     let filter = call.state(|| {
         let shows_all = shows_all(call.require(0, "the table")?);
-        Ok(Filter { rule: Arguments::new(call, 1, 2)?, now: (!shows_all).then(settings::now) })
+        let (rule, now) = (Arguments::new(call, 1, 2)?, (!shows_all).then(settings::now));
+        Ok(Filter { last_expired: now.and_then(|now| rule.reader.last_expired_instant(now)), rule, now })
     })?;
     Ok(filter.now.is_none_or(|now| filter.rule.expiry(call) > now))
+}
+
+#[inline]
+fn passes_by_comparison(call: &Call) -> Option<bool> {
+    let last_expired = call.known_state::<Filter>()?.last_expired?;
+    Some(call.get::<Micros>(2).is_none_or(|time| time > last_expired))
 }
 
 fn unexpired(call: &Call) -> Result<bool> {
@@ -103,4 +114,4 @@ fn mergeable(call: &Call) -> Result<bool> {
     })
 }
 
-sql_functions!(unexpired, referable, mergeable);
+sql_functions!(unexpired => passes_by_comparison, referable, mergeable);

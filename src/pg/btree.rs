@@ -60,25 +60,39 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// The next entry, whether or not its row is still there.
-    #[inline]
-    pub fn next_entry(&mut self) -> Option<(Position, Micros, Tid)> {
+    /// Visits entries, whether or not their rows are still there, until `visit` returns false. It may not panic.
+    pub fn entries(&mut self, mut visit: impl FnMut(Position, Micros, Tid) -> bool) {
         // SAFETY: the scan returns index tuples, whose first key is not null and is passed by value.
         unsafe {
-            let tid = Tid::of(*guarded(|| ffi::index_getnext_tid(self.scan, self.direction)).as_ref()?);
-            let tuple = (*self.scan).xs_itup;
-            let has_nulls = u32::from((*tuple).t_info) & pg_sys::INDEX_NULL_MASK != 0;
-            let data = tuple.byte_add(pg_sys::MAXALIGN(
-                size_of_val(&*tuple) + if has_nulls { size_of::<pg_sys::IndexAttributeBitMapData>() } else { 0 },
-            ));
-            let key = match compat::attribute((*self.scan).xs_itupdesc, 0).attlen {
-                2 => Datum::from(*data.cast::<i16>()),
-                4 => Datum::from(*data.cast::<i32>()),
-                _ => Datum::from(*data.cast::<i64>()),
-            };
-            let expiry = self.reader.map_or(key.value() as Micros, |reader| reader.reader.expiry(Some(key), None));
-            Some((key.value() as Position, expiry, tid))
+            let width = compat::attribute((*(*self.scan).indexRelation).rd_att, 0).attlen;
+            guarded(|| {
+                while let Some(&pointer) = ffi::index_getnext_tid(self.scan, self.direction).as_ref() {
+                    let tuple = (*self.scan).xs_itup;
+                    let has_nulls = u32::from((*tuple).t_info) & pg_sys::INDEX_NULL_MASK != 0;
+                    let nulls = if has_nulls { size_of::<pg_sys::IndexAttributeBitMapData>() } else { 0 };
+                    let data = tuple.byte_add(pg_sys::MAXALIGN(size_of_val(&*tuple) + nulls));
+                    let key = match width {
+                        2 => Datum::from(*data.cast::<i16>()),
+                        4 => Datum::from(*data.cast::<i32>()),
+                        _ => Datum::from(*data.cast::<i64>()),
+                    };
+                    let expiry =
+                        self.reader.map_or(key.value() as Micros, |reader| reader.reader.expiry(Some(key), None));
+                    if !visit(key.value() as Position, expiry, Tid::of(pointer)) {
+                        break;
+                    }
+                }
+            });
         }
+    }
+
+    /// The position past all that has expired by `cutoff`, where that can be told without walking there.
+    pub fn position_at(&self, cutoff: Micros) -> Option<Position> {
+        self.reader.map_or(Some(cutoff), |reader| reader.reader.last_expired_instant(cutoff)).map(|key| key as Position)
+    }
+
+    pub fn table_blocks(&self) -> u32 {
+        self.table.blocks()
     }
 
     /// The expiry of the next row that is visible.

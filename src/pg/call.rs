@@ -10,8 +10,10 @@ use crate::domain::error::{Code, Error, Result};
 use crate::domain::time::Span;
 
 /// Exports `fn name(&Call) -> Result<impl ToSql>` as the symbol `pg_ttl_name`.
+///
+/// With `name => shortcut`, a `fn shortcut(&Call) -> Option<bool>` that cannot fail is asked first.
 macro_rules! sql_functions {
-    ($($name:ident),* $(,)?) => {$(
+    ($($name:ident $(=> $shortcut:ident)?),* $(,)?) => {$(
         const _: () = {
             #[export_name = concat!("pg_finfo_pg_ttl_", stringify!($name))]
             extern "C" fn version() -> &'static i32 {
@@ -20,6 +22,9 @@ macro_rules! sql_functions {
 
             #[export_name = concat!("pg_ttl_", stringify!($name))]
             extern "C-unwind" fn function(call: $crate::pg::call::Call) -> usize {
+                $(if let Some(answer) = $shortcut(&call) {
+                    return answer.into();
+                })?
                 call.answer($name)
             }
         };
@@ -48,7 +53,7 @@ impl Duration {
 }
 
 impl Call {
-    #[inline(always)]
+    #[inline(never)]
     pub fn answer<T: ToSql>(self, function: impl FnOnce(&Call) -> Result<T>) -> usize {
         // SAFETY: the server called us, and this frame has nothing to drop.
         unsafe {
@@ -58,14 +63,18 @@ impl Call {
         }
     }
 
+    #[inline]
     pub fn argument_count(&self) -> usize {
         // SAFETY: the call's data is valid throughout the call.
         unsafe { (*self.0).nargs as usize }
     }
 
+    /// None also past the last argument.
     #[inline]
     pub(super) fn datum(&self, index: usize) -> Option<Datum> {
-        assert!(index < self.argument_count());
+        if index >= self.argument_count() {
+            return None;
+        }
         // SAFETY: the index is in range.
         let argument = unsafe { *(*self.0).args.as_ptr().add(index) };
         (!argument.isnull).then_some(argument.value)
@@ -86,14 +95,17 @@ impl Call {
     }
 
     /// A text argument that is the same in every call from this place.
-    pub fn constant(&self, index: usize) -> Result<String> {
+    pub(super) fn constant(&self, index: usize) -> Result<&[u8]> {
         // SAFETY: node types are checked.
         let constant = unsafe {
             list::node_as::<pg_sys::FuncExpr>((*(*self.0).flinfo).fn_expr, NodeTag::T_FuncExpr)
                 .and_then(|call| list::pointers::<pg_sys::Node>(call.args).nth(index))
                 .is_some_and(|argument| (*argument).type_ == NodeTag::T_Const)
         };
-        self.get(index).filter(|_| constant).ok_or_else(|| Error::bad_argument("the rule must be a constant"))
+        let text =
+            self.datum(index).filter(|_| constant).ok_or_else(|| Error::bad_argument("the rule must be a constant"))?;
+        // SAFETY: the argument is declared as text.
+        Ok(unsafe { super::datum::bytes(text) })
     }
 
     /// An `anycompatible` argument.
@@ -129,6 +141,13 @@ impl Call {
             }
             Ok(&*(*info).fn_extra.cast())
         }
+    }
+
+    /// The same, if an earlier call has made it.
+    #[inline]
+    pub fn known_state<T: 'static>(&self) -> Option<&T> {
+        // SAFETY: as for `state`.
+        unsafe { (*(*self.0).flinfo).fn_extra.cast::<T>().as_ref() }
     }
 
     /// Makes this the call of a set-returning function.

@@ -65,12 +65,10 @@ pub fn parse_interval(input: &str) -> Option<Span> {
     let input = text::encode(input);
     let arguments = [Datum::from(input.as_ptr()), Datum::from(0), Datum::from(-1)].map(Some);
     // SAFETY: these are the arguments of interval_in, which takes no resource that an abort would have to release.
-    error::catch(|| {
-        Ok(unsafe {
-            pgrx::direct_function_call_as_datum(pg_sys::interval_in, &arguments).map(|datum| Span::from_sql(datum))
-        })
-    })
-    .ok()?
+    let parse = || unsafe {
+        pgrx::direct_function_call_as_datum(pg_sys::interval_in, &arguments).map(|datum| Span::from_sql(datum))
+    };
+    error::catch(|| Ok(parse())).ok()?
 }
 
 /// An instant as SQL text that no setting changes the meaning of.

@@ -90,7 +90,10 @@ pub fn without_triggers(table: &Table, rows: &[Tid], wait: bool) -> Vec<Fate> {
                 error::check_for_interrupts();
                 let fate = delete_row(table, row, command, wait);
                 fates.push(fate);
-                if let Some(by_page) = by_page.as_ref().filter(|_| fate == Fate::Done && rest.first().is_some_and(|next| next.block() == row.block())) {
+                if let Some(by_page) = by_page
+                    .as_ref()
+                    .filter(|_| fate == Fate::Done && rest.first().is_some_and(|next| next.block() == row.block()))
+                {
                     fates.extend(std::iter::repeat_n(Fate::Done, by_page.delete(rest)));
                 }
             }

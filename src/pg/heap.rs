@@ -116,12 +116,14 @@ impl Row {
 pub struct RowReader {
     pub reader: Reader,
     pub columns: Vec<Column>,
+    /// The rule, as plans and indexes hold it.
+    pub(super) text: std::ffi::CString,
 }
 
 impl RowReader {
     pub fn new(rule: Rule, columns: Vec<Column>) -> Result<Self> {
         let types: Vec<Oid> = columns.iter().map(|column| column.type_oid).collect();
-        Ok(Self { reader: Reader::new(rule, &types)?, columns })
+        Ok(Self { text: super::text::encode(&rule.to_json()), reader: Reader::new(rule, &types)?, columns })
     }
 
     pub fn numbers(&self) -> Vec<i16> {
@@ -209,6 +211,8 @@ impl<'a> BlockReader<'a> {
                 != 0
                 && !(*snapshot).takenDuringRecovery;
             let last = pg_sys::PageGetMaxOffsetNumber(page).min(visible.len() as u16);
+            // Each row is in a cache line of its own, and fetching them all at once beats waiting for each.
+            (1..=last).for_each(|offset| prefetch(page.wrapping_add(Item::at(page, offset).offset())));
             guarded(|| {
                 for offset in (1..=last).filter(|&offset| Item::at(page, offset).is_normal()) {
                     if all_visible || ffi::HeapTupleSatisfiesVisibility(&mut tuple_at(offset), snapshot, buffer) {
@@ -243,6 +247,16 @@ pub fn with_version<T>(table: &Table, row: Tid, work: impl FnOnce(&Row) -> T) ->
         let result = work(&Row::new(tuple, table.data().rd_att));
         pg_sys::ReleaseBuffer(buffer);
         result
+    }
+}
+
+#[inline]
+fn prefetch(_address: pg_sys::Page) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a hint, which does not fault.
+    unsafe {
+        use std::arch::x86_64::{_mm_prefetch, _MM_HINT_T0};
+        [0, 56].into_iter().for_each(|offset| _mm_prefetch::<_MM_HINT_T0>(_address.wrapping_add(offset)));
     }
 }
 

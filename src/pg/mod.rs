@@ -4,6 +4,7 @@
 //! rethrown there unchanged. The abort that follows releases locks, pins and memory, so destructors skip that work
 //! while unwinding.
 
+pub mod arguments;
 pub mod btree;
 pub mod call;
 pub mod clock;
@@ -18,6 +19,7 @@ pub mod global;
 pub mod guc;
 pub mod heap;
 pub mod identity;
+mod jsonb;
 pub mod keys;
 mod list;
 pub mod load;

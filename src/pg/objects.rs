@@ -88,7 +88,7 @@ pub fn invalidate(table: Oid) {
 
 /// Empties this process's caches of the catalogs, which otherwise only grow.
 pub fn shrink_caches() {
-    // SAFETY: callers are inside a transaction.
+    // SAFETY: between transactions, entries are only dropped or marked as invalid.
     unsafe { pg_sys::InvalidateSystemCaches() }
 }
 

@@ -7,10 +7,10 @@
 
 use pgrx::pg_sys::{self, CommandId, TransactionId};
 
+use super::compat;
 use super::ffi::{self, guarded};
 use super::heap::{Item, Tid};
 use super::table::Table;
-use super::compat;
 
 /// `xl_heap_delete`
 #[repr(C)]
@@ -36,7 +36,9 @@ impl<'a> PageDeleter<'a> {
     pub fn new(table: &'a Table, command: CommandId) -> Option<Self> {
         // SAFETY: the table is open, in a transaction that may write.
         unsafe {
-            let plain = !table.is_decoded() && pg_sys::XactIsoLevel != pg_sys::XACT_SERIALIZABLE as i32 && !compat::has_new_file(table.relation);
+            let plain = !table.is_decoded()
+                && pg_sys::XactIsoLevel != pg_sys::XACT_SERIALIZABLE as i32
+                && !compat::has_new_file(table.relation);
             plain.then(|| Self { table, command, transaction: pg_sys::GetCurrentTransactionId() })
         }
     }
@@ -53,13 +55,20 @@ impl<'a> PageDeleter<'a> {
         let header = page.cast::<pg_sys::PageHeaderData>();
         pg_sys::LockBuffer(buffer, pg_sys::BUFFER_LOCK_EXCLUSIVE as i32);
         pg_sys::MarkBufferDirty(buffer);
-        let last = if u32::from((*header).pd_flags) & pg_sys::PD_ALL_VISIBLE == 0 { pg_sys::PageGetMaxOffsetNumber(page) } else { 0 };
+        let last = if u32::from((*header).pd_flags) & pg_sys::PD_ALL_VISIBLE == 0 {
+            pg_sys::PageGetMaxOffsetNumber(page)
+        } else {
+            0
+        };
 
         let delete = |row: &&Tid| {
             const REQUIRED: u32 = pg_sys::HEAP_XMIN_COMMITTED | pg_sys::HEAP_XMAX_INVALID;
             const EXCLUDED: u32 = pg_sys::HEAP_HASEXTERNAL | pg_sys::HEAP_MOVED;
             let pointer = row.pointer();
-            if row.block() != first.block() || !(1..=last).contains(&pointer.ip_posid) || !Item::at(page, pointer.ip_posid).is_normal() {
+            if row.block() != first.block()
+                || !(1..=last).contains(&pointer.ip_posid)
+                || !Item::at(page, pointer.ip_posid).is_normal()
+            {
                 return false;
             }
             let tuple = &mut *page.add(Item::at(page, pointer.ip_posid).offset()).cast::<pg_sys::HeapTupleHeaderData>();
@@ -69,9 +78,11 @@ impl<'a> PageDeleter<'a> {
             pg_sys::CritSectionCount += 1;
             tuple.t_infomask &= !(pg_sys::HEAP_XMAX_BITS | pg_sys::HEAP_COMBOCID) as u16;
             tuple.t_infomask2 = tuple.t_infomask2 & !pg_sys::HEAP_HOT_UPDATED as u16 | pg_sys::HEAP_KEYS_UPDATED as u16;
-            (tuple.t_choice.t_heap.t_xmax, tuple.t_choice.t_heap.t_field3.t_cid, tuple.t_ctid) = (self.transaction, self.command, pointer);
+            (tuple.t_choice.t_heap.t_xmax, tuple.t_choice.t_heap.t_field3.t_cid, tuple.t_ctid) =
+                (self.transaction, self.command, pointer);
             if logged {
-                let record = Record { xmax: self.transaction, offset: pointer.ip_posid, infobits: XLHL_KEYS_UPDATED, flags: 0 };
+                let record =
+                    Record { xmax: self.transaction, offset: pointer.ip_posid, infobits: XLHL_KEYS_UPDATED, flags: 0 };
                 ffi::XLogBeginInsert();
                 ffi::XLogRegisterData((&raw const record).cast(), size_of::<Record>() as u32);
                 ffi::XLogRegisterBuffer(0, buffer, ffi::REGBUF_STANDARD);

@@ -6,6 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
+use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Datum, NodeTag, Oid, PlannerInfo, RelOptInfo, RestrictInfo};
 
@@ -13,6 +14,7 @@ use super::call::Call;
 use super::datum::ToSql;
 use super::ffi::entry_point;
 use super::global::Global;
+use super::heap::RowReader;
 use super::purpose::{self, Purpose};
 use super::{compat, list};
 use crate::domain::error::Result;
@@ -20,8 +22,7 @@ use crate::domain::error::Result;
 /// `function(table, rule, columns...)`, or if it acts, `function(table, rule, NULL::internal, ctid, columns...)`.
 pub struct Condition {
     pub function: Oid,
-    pub rule: String,
-    pub columns: Vec<i16>,
+    pub reader: Rc<RowReader>,
     /// It has effects, so it runs after all other conditions.
     pub acts: bool,
 }
@@ -115,19 +116,21 @@ unsafe fn expression(table: Oid, relid: u32, condition: &Condition) -> *mut pg_s
         )
         .cast()
     };
-    let column = |number: i16| {
-        let (mut type_oid, mut modifier, mut collation) = (Oid::INVALID, -1, Oid::INVALID);
-        pg_sys::get_atttypetypmodcoll(table, number, &mut type_oid, &mut modifier, &mut collation);
-        pg_sys::makeVar(relid as c_int, number, type_oid, modifier, collation, 0).cast()
+    let column = |number, type_oid, modifier| {
+        pg_sys::makeVar(relid as c_int, number, type_oid, modifier, Oid::INVALID, 0).cast()
     };
-    let mut arguments =
-        vec![constant(pg_sys::REGCLASSOID, 4, table.to_sql()), constant(pg_sys::TEXTOID, -1, condition.rule.to_sql())];
-    if condition.acts {
-        arguments
-            .extend([constant(pg_sys::INTERNALOID, 8, None), column(pg_sys::SelfItemPointerAttributeNumber as i16)]);
-    }
-    arguments.extend(condition.columns.iter().map(|&number| column(number)));
-    let arguments = arguments.into_iter().fold(null_mut(), |list, argument| pg_sys::lappend(list, argument));
+    let rule = pg_sys::cstring_to_text(condition.reader.text.as_ptr()).into();
+    let row = || {
+        [
+            constant(pg_sys::INTERNALOID, 8, None),
+            column(pg_sys::SelfItemPointerAttributeNumber as i16, pg_sys::TIDOID, -1),
+        ]
+    };
+    let arguments = [constant(pg_sys::REGCLASSOID, 4, table.to_sql()), constant(pg_sys::TEXTOID, -1, Some(rule))]
+        .into_iter()
+        .chain(condition.acts.then(row).into_iter().flatten())
+        .chain(condition.reader.columns.iter().map(|own| column(own.number, own.type_oid, own.declared_modifier)));
+    let arguments = arguments.fold(null_mut(), |list, argument| pg_sys::lappend(list, argument));
     pg_sys::makeFuncExpr(
         condition.function,
         pg_sys::BOOLOID,
@@ -141,7 +144,11 @@ unsafe fn expression(table: Oid, relid: u32, condition: &Condition) -> *mut pg_s
 
 unsafe fn attach(root: *mut PlannerInfo, rel: *mut RelOptInfo, clause: *mut pg_sys::Expr) {
     if (*rel).reloptkind == pg_sys::RelOptKind::RELOPT_BASEREL {
-        (*rel).baserestrictinfo = pg_sys::lappend((*rel).baserestrictinfo, compat::restriction(root, clause).cast());
+        // What the planner would otherwise look up, at a cost that shows in short queries.
+        let restriction = compat::restriction(root, clause);
+        (*restriction).norm_selec = 1.0;
+        (*restriction).eval_cost = pg_sys::QualCost { startup: 0.0, per_tuple: pg_sys::cpu_operator_cost };
+        (*rel).baserestrictinfo = pg_sys::lappend((*rel).baserestrictinfo, restriction.cast());
         return;
     }
     // A child's conditions are about to be replaced by its parent's, plus those in its entry's `securityQuals`, a list

@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, jbvType, Datum, JsonbValue, Oid};
+use pgrx::pg_sys::{self, Datum, Oid};
 use serde_json::value::RawValue;
 
-use super::call::Call;
 use super::datum::{self, FromSql};
+use super::jsonb::Jsonb;
 use super::zone::TimeZone;
 use super::{syscat, text};
 use crate::domain::error::{Code, Error, Result};
-use crate::domain::json::{self, Node, Scalar};
+use crate::domain::json;
 use crate::domain::rule::{Kind, Lifetime, Rule, Time};
 use crate::domain::time::{self, Micros, Span, Zone, ALWAYS, DAY, NEVER};
 
@@ -124,6 +124,12 @@ impl Reader {
         steady && !self.time.array && self.lifetime.is_none() && self.rule.months.is_none()
     }
 
+    /// Where a `timestamptz` and a fixed span decide expiry alone: the latest value that has expired by `now`.
+    pub fn last_expired_instant(&self, now: Micros) -> Option<Micros> {
+        let span = self.rule.span().filter(|_| self.time.element == Element::Instant && self.follows_column_order())?;
+        now.checked_sub(span.micros)
+    }
+
     /// The values must have the types that the reader was made for.
     #[inline]
     pub(super) unsafe fn read(&self, time: Option<Datum>, lifetime: Option<Datum>) -> (Time, Lifetime) {
@@ -182,7 +188,9 @@ impl Reader {
         match self.lifetime.map(|shape| shape.element) {
             None => Lifetime::Absent,
             Some(Element::Interval) => Lifetime::from_span(Span::from_sql(value)),
-            Some(Element::Json) => self.in_json(value, |node| json::lifetime(node)).unwrap_or(Lifetime::Unreadable),
+            Some(Element::Json) => {
+                self.in_json(value, |node: Option<&RawValue>| json::lifetime(node)).unwrap_or(Lifetime::Unreadable)
+            }
             Some(Element::Jsonb) => json::lifetime(json::descend(Jsonb::root(value), &self.path)),
             Some(element) => Lifetime::from_seconds(integer(element, value)),
         }
@@ -201,27 +209,6 @@ impl Reader {
     }
 }
 
-/// A reader for a call whose last arguments are the columns.
-pub struct Arguments {
-    reader: Reader,
-    first: usize,
-}
-
-impl Arguments {
-    pub fn new(call: &Call, rule: usize, first: usize) -> Result<Self> {
-        let types: Vec<Oid> = (first..call.argument_count()).map(|index| call.type_of(index)).collect();
-        Ok(Self { reader: Reader::new(Rule::parse(&call.constant(rule)?)?, &types)?, first })
-    }
-
-    /// `call` comes from the same place as the one that this was made from.
-    #[inline]
-    pub fn expiry(&self, call: &Call) -> Micros {
-        let lifetime = self.reader.lifetime.and_then(|_| call.datum(self.first + 1));
-        // SAFETY: the types were taken from the call's expression.
-        unsafe { self.reader.expiry(call.datum(self.first), lifetime) }
-    }
-}
-
 fn integer(element: Element, value: Datum) -> i64 {
     match element {
         Element::Int2 => (value.value() as i16).into(),
@@ -231,67 +218,7 @@ fn integer(element: Element, value: Datum) -> i64 {
 }
 
 /// By way of text, since the cast raises an error on overflow.
-unsafe fn numeric(value: Datum) -> f64 {
+pub(super) unsafe fn numeric(value: Datum) -> f64 {
     let digits = pgrx::direct_function_call_as_datum(pg_sys::numeric_out, &[Some(value)]);
     digits.and_then(|digits| CStr::from_ptr(digits.cast_mut_ptr()).to_str().ok()?.parse().ok()).unwrap_or(f64::NAN)
-}
-
-/// A value inside a detoasted `jsonb` that outlives it.
-struct Jsonb(JsonbValue);
-
-impl Jsonb {
-    unsafe fn root(value: Datum) -> Self {
-        let document = pg_sys::pg_detoast_datum(value.cast_mut_ptr()).cast::<pg_sys::Jsonb>();
-        let mut root = JsonbValue::default();
-        if !pg_sys::JsonbExtractScalar(&raw mut (*document).root, &mut root) {
-            root.type_ = jbvType::jbvBinary;
-            root.val.binary.data = &raw mut (*document).root;
-        }
-        Self(root)
-    }
-
-    fn container(&self, kind: u32) -> Option<*mut pg_sys::JsonbContainer> {
-        // SAFETY: the tag says which member of the union is set.
-        unsafe {
-            (self.0.type_ == jbvType::jbvBinary && (*self.0.val.binary.data).header & kind != 0)
-                .then_some(self.0.val.binary.data)
-        }
-    }
-}
-
-impl Node for Jsonb {
-    fn field(&self, key: &[u8]) -> Option<Self> {
-        let (object, mut value) = (self.container(pg_sys::JB_FOBJECT)?, JsonbValue::default());
-        // SAFETY: the container is an object.
-        let found =
-            unsafe { pg_sys::getKeyJsonValueFromContainer(object, key.as_ptr().cast(), key.len() as i32, &mut value) };
-        (!found.is_null()).then_some(Self(value))
-    }
-
-    fn elements(&self) -> Option<Vec<Self>> {
-        let array = self.container(pg_sys::JB_FARRAY)?;
-        // SAFETY: the container is an array of this length.
-        unsafe {
-            Some(
-                (0..(*array).header & pg_sys::JB_CMASK)
-                    .map(|i| Self(*pg_sys::getIthJsonbValueFromContainer(array, i)))
-                    .collect(),
-            )
-        }
-    }
-
-    fn scalar(&self) -> Scalar {
-        // SAFETY: the tag says which member of the union is set.
-        unsafe {
-            match self.0.type_ {
-                jbvType::jbvNull => Scalar::Null,
-                jbvType::jbvNumeric => Scalar::Number(numeric(self.0.val.numeric.into())),
-                jbvType::jbvString => {
-                    let text = self.0.val.string;
-                    Scalar::Text(text::lossy(std::slice::from_raw_parts(text.val.cast(), text.len as usize)))
-                }
-                _ => Scalar::Other,
-            }
-        }
-    }
 }

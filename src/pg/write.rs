@@ -133,11 +133,11 @@ impl<'a> Write<'a> {
         let attribute = self.attribute(column);
         match (old.datum(column), self.value(column, expressions)) {
             (Some(old), Some(new)) if old == new => false,
+            (Some(_), Some(_)) if attribute.attbyval => true,
             // SAFETY: both are values of this column.
-            (Some(old), Some(new)) => {
-                attribute.attbyval
-                    || !unsafe { ffi::guarded(|| ffi::datum_image_eq(old, new, false, attribute.attlen.into())) }
-            }
+            (Some(old), Some(new)) => unsafe {
+                !ffi::guarded(|| ffi::datum_image_eq(old, new, false, attribute.attlen.into()))
+            },
             (old, new) => old.is_some() != new.is_some(),
         }
     }

@@ -1,15 +1,23 @@
 //! `drop_partitions`: removes a partition whose whole range has expired in one step.
 
+use std::cell::Cell;
+
 use crate::catalog::{family, triggers, Binding};
 use crate::domain::error::{Code, Error, Result};
+use crate::domain::histogram::Histogram;
 use crate::domain::time::{Micros, MINUTE, NEVER, SECOND};
 use crate::expire::{self, survey::SAMPLE_BLOCKS};
+use crate::pg::global::Global;
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
 use crate::pg::syscat::{self, Class, Trigger};
 use crate::pg::table::Table;
 use crate::pg::{clock, delete, guc, identity, objects, partition, sql, xact, Oid};
 use crate::stats::table::Counters;
+
+/// After a lock was not to be had: when to ask for one again, and how long that wait is. Users queue behind each
+/// request, so this is shared by all partitions.
+static BUSY: Global<Cell<(Micros, Micros)>> = Global::new(Cell::new((0, 0)));
 
 pub enum Dropping {
     Done,
@@ -21,8 +29,8 @@ pub enum Dropping {
 pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
     let attempt = xact::attempt(|| {
         let (partition, expiry) = next_to_go(leaf, now)?;
-        if expiry > now {
-            return Ok(Dropping::NotBefore(expiry));
+        if expiry.max(BUSY.get().0) > now {
+            return Ok(Dropping::NotBefore(expiry.max(BUSY.get().0)));
         }
         check_unobserved(leaf, partition)?;
         // Dropping a partition needs its parent alone for a moment, which a busy table never offers without a short
@@ -39,8 +47,15 @@ pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
             _ => Ok(Dropping::NotBefore(now + SECOND)),
         }
     });
-    attempt
-        .unwrap_or_else(|failure| Dropping::NotBefore(now + if failure.code == Code::LOCKED { SECOND } else { MINUTE }))
+    attempt.unwrap_or_else(|failure| {
+        if failure.code != Code::LOCKED {
+            return Dropping::NotBefore(now + MINUTE);
+        }
+        let (last, wait) = BUSY.get();
+        let wait = if now - last > wait { SECOND } else { (wait * 2).min(MINUTE / 2) };
+        BUSY.set((now + wait, wait));
+        Dropping::NotBefore(now + wait)
+    })
 }
 
 /// The highest expired partition that holds the leaf, or else the one that expires first, with its expiry.
@@ -85,7 +100,7 @@ fn remove(leaf: &Binding, partition: Oid, now: Micros) -> Result<()> {
     // Reading every row would undo the gain, so a large partition's count is an estimate.
     for member in family::leaves(&family::members(partition))? {
         let Some(table) = Table::open(member.table, Mode::AccessShare) else { continue };
-        let mut sampled = crate::domain::histogram::Histogram::default();
+        let mut sampled = Histogram::default();
         let weight = xact::with_latest_snapshot(|| {
             BlockReader::new(&table)
                 .sample(SAMPLE_BLOCKS, |row| sampled.record(now.saturating_sub(member.reader.expiry(row)), 1))

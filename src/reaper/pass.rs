@@ -50,16 +50,24 @@ impl Pass {
             next_expiry: NEVER,
         };
         let (mut entries, mut last_block) = (0, None);
-        while let Some((position, expiry, row)) = walk.next_entry() {
+        let (all, end, mut scattered) = (walk.table_blocks(), walk.position_at(cutoff), false);
+        walk.entries(|position, expiry, row| {
             // The next walk starts after a key, so this one cannot stop among equal keys.
             if expiry > cutoff || entries >= most && expiry != pass.cutoff {
                 pass.next_expiry = expiry;
-                break;
+                return false;
             }
             if last_block.replace(row.block()) != Some(row.block()) {
                 pass.blocks.insert(row.block());
             }
             (pass.cutoff, pass.position, entries) = (expiry, Some(position), entries + 1);
+            scattered = entries % 16_384 == 0 && end.is_some() && pass.blocks.len() > u64::from(all) * 3 / 4;
+            !scattered
+        });
+        // With most blocks chosen already, the rest of the walk would cost more than reading the others.
+        if scattered {
+            pass.blocks.insert_range(0..all);
+            (pass.cutoff, pass.position) = (cutoff, end);
         }
         pass
     }

@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use super::leaf::Leaf;
 use crate::catalog::{family, status, Binding, Extension};
 use crate::domain::error::Result;
+use crate::domain::pacing::Limit;
 use crate::domain::policy::Policy;
 use crate::domain::status::{State, Status};
 use crate::domain::time::{Micros, NEVER};
@@ -23,7 +24,7 @@ pub struct Family {
     pub turn: usize,
     /// When the policy's own cap allows the next batch.
     pub ready_at: Micros,
-    pub throttled_by: Option<crate::domain::pacing::Limit>,
+    pub throttled_by: Option<Limit>,
 }
 
 #[derive(Default)]
@@ -36,11 +37,14 @@ pub struct Roster {
 
 impl Roster {
     /// Keeps what is known about the tables whose policies have not changed.
-    pub fn reload(&mut self, deleting: bool) {
+    pub fn reload(&mut self, deleting: bool) -> Result<()> {
         let mut known = std::mem::take(self).families;
         self.changes_at = NEVER;
         let database = session::database();
-        let Some(extension) = Extension::get() else { return stats::table::retain(|owner, _, _| owner != database) };
+        let Some(extension) = Extension::get() else {
+            stats::table::retain(|owner, _, _| owner != database);
+            return Ok(());
+        };
         let (now, mut tables) = (clock::wall(), FxHashSet::default());
         for (root, status) in status::all(extension) {
             tables.insert(root);
@@ -60,6 +64,7 @@ impl Roster {
             }
             owner != database || tables.contains(&table) || entry.progress.basis.0 == 0 || entry.counters.last_run != 0
         });
+        Ok(())
     }
 
     pub fn table_count(&self) -> usize {

@@ -107,7 +107,7 @@ impl Worker {
         };
         if stale(self) && (now >= self.reload_not_before || !enabled) {
             (self.roster_mark, self.enabled) = (roster.arm(), enabled);
-            if xact::run(|| Ok(self.roster.reload(enabled))).is_err() {
+            if xact::run(|| self.roster.reload(enabled)).is_err() {
                 self.roster_mark = Mark::default();
             }
             self.reload_not_before = now + ((clock::wall() - now) * 10).max(20 * MILLISECOND);
@@ -184,7 +184,7 @@ impl Worker {
         if self.opened.insert(table) && self.opened.len() > TABLES_CACHED {
             self.opened.clear();
             process::flush_statistics(true);
-            let _nothing_to_fail = xact::bare(|| Ok(objects::shrink_caches()));
+            objects::shrink_caches();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod hiding;
 mod integrations;
+mod manual;
 mod operations;
 mod policies;
 mod reaper;

@@ -30,8 +30,10 @@ fn traces(cluster: &Cluster, db: &mut Conn, table: &str, statement: &str) -> (Ve
          WHERE t_xmax::text = '{xid}' ORDER BY 1, 2"
     ));
     db.run("COMMIT");
-    let (end, file) = (db.one("SELECT pg_current_wal_flush_lsn()"), db.one(&format!("SELECT pg_relation_filenode('{table}')")));
-    let dump = checked(cluster.tool("pg_waldump").args(["--rmgr=Heap", "--xid", &xid, "--start", &start, "--end", &end]));
+    let (end, file) =
+        (db.one("SELECT pg_current_wal_flush_lsn()"), db.one(&format!("SELECT pg_relation_filenode('{table}')")));
+    let dump =
+        checked(cluster.tool("pg_waldump").args(["--rmgr=Heap", "--xid", &xid, "--start", &start, "--end", &end]));
     let ours = dump.lines().filter(|line| line.contains(&format!("/{file} ")));
     let records = ours.map(|line| {
         let (length, description) = (line.split("tx:").next().unwrap(), line.split("desc:").nth(1).unwrap());

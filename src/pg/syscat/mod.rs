@@ -1,13 +1,19 @@
 //! The system catalogs, read into plain structs. Nothing here opens or locks a user's table.
 
+mod column;
+mod index;
+mod trigger;
+
 use std::ffi::CStr;
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, Datum, NodeTag, Oid, SysCacheIdentifier};
+use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 
-use super::datum::{self, FromSql};
+pub use self::column::Column;
+pub use self::index::{Index, Leading};
+pub use self::trigger::Trigger;
 use super::heap::Row;
-use super::{list, text};
+use super::text;
 
 const fn oid(value: u32) -> Oid {
     Oid::from_u32(value)
@@ -16,13 +22,9 @@ const fn oid(value: u32) -> Oid {
 /// A catalog, one of its indexes, and the column that leads the index.
 struct Lookup(Oid, Oid, i16);
 
-const TRIGGERS_OF_TABLE: Lookup = Lookup(pg_sys::TriggerRelationId, oid(2701), 2);
-const TRIGGER: Lookup = Lookup(pg_sys::TriggerRelationId, oid(2702), 1);
-const ALL_TRIGGERS_OF_FUNCTION: Lookup = Lookup(pg_sys::TriggerRelationId, Oid::INVALID, 5);
 pub(super) const INHERITS: Oid = oid(2611);
 const PARENTS: Lookup = Lookup(INHERITS, oid(2680), 1);
 const CHILDREN: Lookup = Lookup(INHERITS, oid(2187), 2);
-const INDEXES_OF_TABLE: Lookup = Lookup(pg_sys::IndexRelationId, oid(2678), 2);
 const FUNCTIONS_OF_SCHEMA: Lookup = Lookup(pg_sys::ProcedureRelationId, oid(2691), 3);
 const SETTINGS_OF_ROLE: Lookup = Lookup(oid(2964), Oid::INVALID, 2);
 
@@ -190,61 +192,6 @@ pub fn type_name(type_oid: Oid) -> String {
     unsafe { text::from_c(pg_sys::format_type_be(type_oid)) }
 }
 
-#[derive(Clone, Debug)]
-pub struct Column {
-    pub number: i16,
-    pub name: String,
-    pub type_oid: Oid,
-    /// Of the base type, for a domain.
-    pub type_modifier: i32,
-    pub generated: bool,
-    /// Generated and not stored.
-    pub is_virtual: bool,
-    /// An INSERT must give it a value.
-    pub required: bool,
-}
-
-impl Column {
-    fn read(column: &pg_sys::FormData_pg_attribute) -> Option<Self> {
-        (!column.attisdropped && column.attnum > 0).then(|| {
-            let mut type_modifier = column.atttypmod;
-            Self {
-                number: column.attnum,
-                // SAFETY: a name is terminated, and a live column has a type.
-                name: unsafe {
-                    pg_sys::getBaseTypeAndTypmod(column.atttypid, &mut type_modifier);
-                    text::from_c(column.attname.data.as_ptr())
-                },
-                type_oid: column.atttypid,
-                type_modifier,
-                generated: column.attgenerated != 0,
-                is_virtual: column.attgenerated as u8 == b'v',
-                required: column.attnotnull && !column.atthasdef && column.attidentity == 0,
-            }
-        })
-    }
-
-    fn slot(table: Oid, number: i16) -> Option<Option<Self>> {
-        // SAFETY: this cache holds rows of pg_attribute.
-        unsafe {
-            cached(pg_sys::SearchSysCache2(SysCacheIdentifier::ATTNUM as i32, table.into(), number.into()), Self::read)
-        }
-    }
-
-    pub fn numbered(table: Oid, number: i16) -> Option<Self> {
-        Self::slot(table, number)?
-    }
-
-    pub fn named(table: Oid, name: &str) -> Option<Self> {
-        // SAFETY: takes a terminated string.
-        Self::numbered(table, unsafe { pg_sys::get_attnum(table, text::encode(name).as_ptr()) })
-    }
-
-    pub fn all(table: Oid) -> Vec<Self> {
-        (1..).map_while(|number| Self::slot(table, number)).flatten().collect()
-    }
-}
-
 pub fn parents(table: Oid) -> Vec<Oid> {
     // SAFETY: the second column of pg_inherits is the parent.
     unsafe { select(PARENTS, Some(table), null_mut(), |row| row.get(2).expect("not null")) }
@@ -259,161 +206,6 @@ pub fn children(table: Oid) -> Vec<Oid> {
         unsafe { select(CHILDREN, Some(table), null_mut(), |row| row.get(1).expect("not null")) };
     children.sort_by_key(|child| child.to_u32());
     children
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub struct Trigger {
-    pub oid: Oid,
-    pub table: Oid,
-    /// In the database's encoding, in which triggers fire in byte order.
-    pub name: Vec<u8>,
-    pub function: Oid,
-    kind: u32,
-    enabled: u8,
-    /// Copied from a partitioned parent.
-    pub is_clone: bool,
-    pub columns: Vec<i16>,
-    pub argument: Vec<u8>,
-    conditional: bool,
-}
-
-impl Trigger {
-    unsafe fn read(row: &Row) -> Self {
-        let trigger: &pg_sys::FormData_pg_trigger = row.form();
-        let arguments = row.datum(16).map_or(&[][..], |arguments| datum::bytes(arguments));
-        Self {
-            oid: trigger.oid,
-            table: trigger.tgrelid,
-            name: CStr::from_ptr(trigger.tgname.data.as_ptr()).to_bytes().to_vec(),
-            function: trigger.tgfoid,
-            kind: trigger.tgtype as u32,
-            enabled: trigger.tgenabled as u8,
-            is_clone: trigger.tgparentid != Oid::INVALID,
-            columns: trigger.tgattr.values.as_slice(trigger.tgattr.dim1 as usize).to_vec(),
-            argument: arguments.split(|&byte| byte == 0).next().unwrap_or_default().to_vec(),
-            conditional: row.datum(17).is_some(),
-        }
-    }
-
-    fn select(lookup: Lookup, value: Oid, snapshot: pg_sys::Snapshot) -> Vec<Self> {
-        // SAFETY: these are rows of pg_trigger.
-        unsafe { select(lookup, Some(value), snapshot, |row| Self::read(row)) }
-    }
-
-    pub fn of_table(table: Oid) -> Vec<Self> {
-        if !Class::of(table).is_some_and(|class| class.has_triggers) {
-            return Vec::new();
-        }
-        Self::select(TRIGGERS_OF_TABLE, table, null_mut())
-    }
-
-    pub fn of_function(function: Oid) -> Vec<Self> {
-        Self::select(ALL_TRIGGERS_OF_FUNCTION, function, null_mut())
-    }
-
-    /// As it was before the running command.
-    pub fn before(trigger: Oid) -> Option<Self> {
-        Self::select(TRIGGER, trigger, null_mut()).pop()
-    }
-
-    /// With the running command's changes.
-    pub fn after(trigger: Oid) -> Option<Self> {
-        Self::select(TRIGGER, trigger, &raw mut pg_sys::SnapshotSelfData).pop()
-    }
-
-    pub fn per_row(&self) -> bool {
-        self.kind & pg_sys::TRIGGER_TYPE_ROW != 0
-    }
-
-    pub fn on_delete(&self) -> bool {
-        self.kind & pg_sys::TRIGGER_TYPE_DELETE != 0
-    }
-
-    pub fn may_change_rows(&self) -> bool {
-        self.per_row()
-            && self.kind & pg_sys::TRIGGER_TYPE_BEFORE != 0
-            && self.kind & (pg_sys::TRIGGER_TYPE_INSERT | pg_sys::TRIGGER_TYPE_UPDATE) != 0
-    }
-
-    /// Enabled, and before each inserted or updated row without exception.
-    pub fn precedes_every_write(&self) -> bool {
-        let both = pg_sys::TRIGGER_TYPE_INSERT | pg_sys::TRIGGER_TYPE_UPDATE;
-        self.may_change_rows()
-            && self.kind & both == both
-            && self.columns.is_empty()
-            && !self.conditional
-            && matches!(self.enabled, b'A' | b'O')
-    }
-
-    /// Enabled, but not under `session_replication_role = replica`.
-    pub fn origin_only(&self) -> bool {
-        self.enabled == b'O'
-    }
-}
-
-/// What an index is ordered by first.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Leading {
-    Column(i16),
-    /// `function('constant', column, ...)`
-    Call {
-        function: Oid,
-        constant: String,
-        columns: Vec<i16>,
-    },
-}
-
-pub struct Index {
-    pub oid: Oid,
-    pub valid: bool,
-    /// None unless it is a B-tree in a built-in order that holds every row whose leading value is not null.
-    pub leading: Option<Leading>,
-}
-
-impl Index {
-    pub fn of_table(table: Oid) -> Vec<Self> {
-        // SAFETY: these are rows of pg_index.
-        unsafe {
-            select(INDEXES_OF_TABLE, Some(table), null_mut(), |row| {
-                let index: &pg_sys::FormData_pg_index = row.form();
-                Self { oid: index.indexrelid, valid: index.indisvalid, leading: Self::leading(row, index) }
-            })
-        }
-    }
-
-    unsafe fn leading(row: &Row, index: &pg_sys::FormData_pg_index) -> Option<Leading> {
-        let tree = |datum: Datum| pg_sys::stringToNode(pg_sys::text_to_cstring(datum.cast_mut_ptr()));
-        let column_of =
-            |node: *mut pg_sys::Expr| list::node_as::<pg_sys::Var>(node, NodeTag::T_Var).map(|column| column.varattno);
-        let order = *(*row.datum(18)?.cast_mut_ptr::<pg_sys::oidvector>()).values.as_ptr();
-        let method = cached(
-            pg_sys::SearchSysCache1(SysCacheIdentifier::CLAOID as i32, order.into()),
-            |class: &pg_sys::FormData_pg_opclass| class.opcmethod,
-        )?;
-        let column = *index.indkey.values.as_ptr();
-        let complete = row.datum(21).is_none_or(|predicate| {
-            list::node_as::<pg_sys::NullTest>(tree(predicate), NodeTag::T_NullTest).is_some_and(|test| {
-                test.nulltesttype == pg_sys::NullTestType::IS_NOT_NULL && column_of(test.arg) == Some(column)
-            })
-        });
-        if method != pg_sys::BTREE_AM_OID || order.to_u32() >= pg_sys::FirstNormalObjectId || !complete {
-            return None;
-        }
-        if column != 0 {
-            return Some(Leading::Column(column));
-        }
-        let expression = list::pointers::<pg_sys::Node>(tree(row.datum(20)?).cast()).next()?;
-        let call = list::node_as::<pg_sys::FuncExpr>(expression, NodeTag::T_FuncExpr)?;
-        let mut arguments = list::pointers::<pg_sys::Expr>(call.args);
-        let constant = list::node_as::<pg_sys::Const>(arguments.next()?, NodeTag::T_Const)?;
-        let constant = (constant.consttype == pg_sys::TEXTOID && !constant.constisnull)
-            .then(|| String::from_sql(constant.constvalue))?;
-        Some(Leading::Call {
-            function: call.funcid,
-            constant,
-            columns: arguments.map(column_of).collect::<Option<_>>()?,
-        })
-    }
 }
 
 /// The value that ALTER ROLE and ALTER DATABASE give a setting when `role` connects to this database.

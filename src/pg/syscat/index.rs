@@ -1,0 +1,77 @@
+//! pg_index
+
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Datum, NodeTag, Oid, SysCacheIdentifier};
+
+use super::{cached, oid, select, Lookup};
+use crate::pg::datum::FromSql;
+use crate::pg::heap::Row;
+use crate::pg::list;
+
+const INDEXES_OF_TABLE: Lookup = Lookup(pg_sys::IndexRelationId, oid(2678), 2);
+
+/// What an index is ordered by first.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Leading {
+    Column(i16),
+    /// `function('constant', column, ...)`
+    Call {
+        function: Oid,
+        constant: String,
+        columns: Vec<i16>,
+    },
+}
+
+pub struct Index {
+    pub oid: Oid,
+    pub valid: bool,
+    /// None unless it is a B-tree in a built-in order that holds every row whose leading value is not null.
+    pub leading: Option<Leading>,
+}
+
+impl Index {
+    pub fn of_table(table: Oid) -> Vec<Self> {
+        // SAFETY: these are rows of pg_index.
+        unsafe {
+            select(INDEXES_OF_TABLE, Some(table), null_mut(), |row| {
+                let index: &pg_sys::FormData_pg_index = row.form();
+                Self { oid: index.indexrelid, valid: index.indisvalid, leading: Self::leading(row, index) }
+            })
+        }
+    }
+
+    unsafe fn leading(row: &Row, index: &pg_sys::FormData_pg_index) -> Option<Leading> {
+        let tree = |datum: Datum| pg_sys::stringToNode(pg_sys::text_to_cstring(datum.cast_mut_ptr()));
+        let column_of =
+            |node: *mut pg_sys::Expr| list::node_as::<pg_sys::Var>(node, NodeTag::T_Var).map(|column| column.varattno);
+        let order = *(*row.datum(18)?.cast_mut_ptr::<pg_sys::oidvector>()).values.as_ptr();
+        let method = cached(
+            pg_sys::SearchSysCache1(SysCacheIdentifier::CLAOID as i32, order.into()),
+            |class: &pg_sys::FormData_pg_opclass| class.opcmethod,
+        )?;
+        let column = *index.indkey.values.as_ptr();
+        let complete = row.datum(21).is_none_or(|predicate| {
+            list::node_as::<pg_sys::NullTest>(tree(predicate), NodeTag::T_NullTest).is_some_and(|test| {
+                test.nulltesttype == pg_sys::NullTestType::IS_NOT_NULL && column_of(test.arg) == Some(column)
+            })
+        });
+        if method != pg_sys::BTREE_AM_OID || order.to_u32() >= pg_sys::FirstNormalObjectId || !complete {
+            return None;
+        }
+        if column != 0 {
+            return Some(Leading::Column(column));
+        }
+        let expression = list::pointers::<pg_sys::Node>(tree(row.datum(20)?).cast()).next()?;
+        let call = list::node_as::<pg_sys::FuncExpr>(expression, NodeTag::T_FuncExpr)?;
+        let mut arguments = list::pointers::<pg_sys::Expr>(call.args);
+        let constant = list::node_as::<pg_sys::Const>(arguments.next()?, NodeTag::T_Const)?;
+        let constant = (constant.consttype == pg_sys::TEXTOID && !constant.constisnull)
+            .then(|| String::from_sql(constant.constvalue))?;
+        Some(Leading::Call {
+            function: call.funcid,
+            constant,
+            columns: arguments.map(column_of).collect::<Option<_>>()?,
+        })
+    }
+}

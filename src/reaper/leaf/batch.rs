@@ -1,0 +1,181 @@
+//! The transaction of one step: finds rows, and deletes them.
+
+use super::Leaf;
+use crate::catalog::{status, Binding};
+use crate::domain::error::{Code, Error, Result};
+use crate::domain::schedule::{Method, Reach};
+use crate::domain::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::expire::{Expirer, Victim};
+use crate::pg::btree::Walk;
+use crate::pg::delete::Fate;
+use crate::pg::heap::{BlockReader, Tid};
+use crate::pg::lock::{self, Mode};
+use crate::pg::table::Table;
+use crate::pg::{clock, process, session, syscat, xact};
+use crate::reaper::partitions::{self, Dropping};
+use crate::reaper::pass::Pass;
+use crate::reaper::throttle::Budget;
+use crate::settings;
+use crate::stats::table::Progress;
+use crate::stats::watch::Watch;
+
+/// A batch that runs user code is cancelled after this long. A row that is too slow alone gets more at each try.
+const TIME_LIMIT: Micros = SECOND;
+const LONGEST_TIME_LIMIT: Micros = MINUTE;
+/// Index entries to walk for each microsecond of a batch's time: a walk is the longer, but happens once in a pass.
+const ENTRIES_PER_MICROSECOND: u64 = 320;
+
+/// What a step's transaction has got to, which is still known if it fails.
+#[derive(Default)]
+pub struct Batch {
+    pub name: String,
+    /// The set-aside rows that it tried again.
+    pub retried: Option<Vec<u64>>,
+    pub victims: Vec<Victim>,
+    /// When deleting began. A failure before that is not any row's fault.
+    pub deleting_since: Option<Micros>,
+    pub runs_user_code: bool,
+}
+
+impl Leaf {
+    /// With no `reach`, retries rows that were set aside.
+    pub(super) fn work(&mut self, reach: Option<Reach>, budget: Budget, batch: &mut Batch) -> Result<Vec<Fate>> {
+        let locked = || Error::new(Code::LOCKED, "the table or its policy is locked by another transaction");
+        let table = lock::policy_for_use(self.root, false)
+            .then(|| Table::open_at_once(self.oid, Mode::RowExclusive))
+            .flatten()
+            .ok_or_else(locked)?;
+        let binding = Binding::of(self.oid)?.filter(|binding| binding.root == self.root);
+        // The roster has seen this revision active, and any change since has made another.
+        let Some(binding) =
+            binding.filter(|binding| status::load(binding.extension, self.root).revision == self.progress.basis.0)
+        else {
+            self.not_before = clock::wall() + 50 * MILLISECOND;
+            Watch::Roster(session::database()).fire();
+            return Ok(Vec::new());
+        };
+        batch.name = syscat::quoted_name(self.oid);
+        process::report_activity(Some(&format!("pg_ttl: deleting expired rows from {}", batch.name)));
+
+        let basis = (self.progress.basis.0, table.file(), binding.index().map_or(0, |index| index.oid.into()));
+        let reach = if basis == self.progress.basis { reach } else { Some(self.start_over(basis, &binding)) };
+        let now = settings::now();
+        if binding.policy.options.drops_partitions() && self.drop_at <= now {
+            drop(table);
+            let outcome = partitions::try_drop(&binding, now);
+            self.drop_at = if let Dropping::NotBefore(at) = outcome { at } else { NEVER };
+            self.not_before = if let Dropping::Done = outcome { now + SECOND } else { 0 };
+            return Ok(Vec::new());
+        }
+
+        let reader = BlockReader::new(&table);
+        let plain = !table.has_row_delete_triggers()
+            && binding.policy.options.archive_table.is_none()
+            && budget.wal_bytes.is_infinite();
+        let most = self.cost.batch(budget.time, budget.wal_bytes, if plain { 64 } else { 1 }).min(budget.rows);
+        batch.victims = match reach {
+            Some(reach) => self.search(reach, &table, &reader, &binding, most, budget)?,
+            None => find_again(&reader, &binding, batch.retried.insert(self.trouble.next_group(most, now)), now),
+        };
+        if batch.victims.is_empty() {
+            return Ok(Vec::new());
+        }
+
+        let expirer = Expirer::prepare(&table, &binding)?;
+        batch.runs_user_code = expirer.runs_user_code();
+        if batch.runs_user_code {
+            let patience = if batch.victims.len() == 1 { self.trouble.patience() * 2 } else { 0 };
+            xact::defer_nothing();
+            xact::limit_time(patience.clamp(TIME_LIMIT, LONGEST_TIME_LIMIT));
+        }
+        batch.deleting_since = Some(clock::wall());
+        Ok(expirer.expire(&batch.victims, false))
+    }
+
+    /// Rows have moved, or the way to find them has changed.
+    fn start_over(&mut self, basis: (Micros, u32, u32), binding: &Binding) -> Reach {
+        let (policy, mark) = (&binding.policy, self.progress.mark);
+        let lifetime = policy.rule.span().filter(|_| policy.stamps()).map_or(0, |span| span.nominal());
+        *self = Self::with(self.oid, self.root, Progress { basis, mark, oldest: NEVER, ..Progress::default() });
+        self.progress.schedule.method =
+            Method { indexed: basis.2 != 0, lifetime, bounded: lifetime > 0 && binding.reader.columns.len() == 1 };
+        Reach::Full
+    }
+
+    fn begin_pass(&mut self, reach: Reach, table: &Table, binding: &Binding, budget: Budget) -> Result<Pass> {
+        let (now, progress) = (settings::now(), &mut self.progress);
+        let mut pass = if let Some(index) = binding.index() {
+            let after = (reach == Reach::Due && progress.has_position).then_some(progress.position);
+            let walk = Walk::begin(table, index, &binding.reader, after);
+            let walk = walk
+                .ok_or_else(|| Error::new(Code::LOCKED, "the table's expiry index is locked by another transaction"))?;
+            let (cutoff, most) = if progress.in_pass {
+                (progress.pass_cutoff, u64::MAX)
+            } else {
+                (now, budget.time as u64 * ENTRIES_PER_MICROSECOND)
+            };
+            Pass::by_index(reach, walk, cutoff, most)
+        } else {
+            Pass::by_sweep(reach, &mut self.ranges, table.blocks(), now)
+        };
+        if progress.in_pass {
+            pass.skip_to(progress.pass_block, progress.schedule.next_expiry, &mut self.ranges);
+        } else {
+            progress.schedule.begin(reach, now);
+            if reach == Reach::Full {
+                progress.lost_retry_at = 0;
+            }
+            (progress.in_pass, progress.pass_is_full, progress.pass_cutoff) = (true, reach == Reach::Full, pass.cutoff);
+        }
+        Ok(pass)
+    }
+
+    fn search(
+        &mut self,
+        reach: Reach,
+        table: &Table,
+        reader: &BlockReader,
+        binding: &Binding,
+        most: usize,
+        budget: Budget,
+    ) -> Result<Vec<Victim>> {
+        let mut pass = self.pass.take().map_or_else(|| self.begin_pass(reach, table, binding, budget), Ok)?;
+        let (trouble, any_trouble) = (&self.trouble, !self.trouble.is_empty());
+        let set_aside = |row: Tid| any_trouble && trouble.contains(row.0);
+        let victims = pass.advance(
+            reader,
+            binding,
+            &mut self.ranges,
+            settings::now(),
+            most,
+            clock::wall() + budget.time,
+            set_aside,
+        );
+
+        let progress = &mut self.progress;
+        progress.oldest = victims.iter().map(|victim| victim.expiry).fold(progress.oldest, Micros::min);
+        (progress.pass_block, progress.schedule.next_expiry) = (pass.next_block(), pass.next_expiry);
+        if pass.is_finished() {
+            progress.in_pass = false;
+            if pass.position.is_some() || pass.reach == Reach::Full {
+                (progress.has_position, progress.position) = (pass.position.is_some(), pass.position.unwrap_or(0));
+            }
+        } else {
+            self.pass = Some(pass);
+        }
+        Ok(victims)
+    }
+}
+
+/// Those of `rows`, which are in order, that are still there and still expired.
+fn find_again(reader: &BlockReader, binding: &Binding, rows: &[u64], now: Micros) -> Vec<Victim> {
+    let mut victims = Vec::new();
+    for group in rows.chunk_by(|&a, &b| Tid(a).block() == Tid(b).block()) {
+        reader.visit(Tid(group[0]).block(), |row| {
+            if group.binary_search(&row.tid().0).is_ok() {
+                victims.extend(Victim::if_expired(binding, row, now));
+            }
+        });
+    }
+    victims
+}
