@@ -16,13 +16,13 @@ pub fn all(_: &Path) {
              ALTER TABLE {table} ADD PRIMARY KEY (id); CREATE INDEX {table}_owner ON {table} (owner)"
         ));
     }
-    db.run("SELECT ttl.expire_after('hiding', '1 day')");
     vacuum(&mut db);
+    db.run("SELECT ttl.expire_after('hiding', '1 day')");
 
     for protocol in ["prepared", "simple"] {
         let [ours, theirs] = alternate(21, |side| {
             let script = format!("\\set id random(1, 1000000)\nSELECT * FROM {} WHERE id = :id", TABLES[side]);
-            pgbench(&cluster, Some(&script), &format!("-M {protocol} -c 4 -j 1 -T 1")).per_second
+            pgbench(&cluster, Some(&script), &format!("-M {protocol} -c 8 -j 2 -T 1")).per_second
         });
         row(
             &format!("Point reads, {protocol}"),

@@ -53,7 +53,7 @@ pub fn per_batch(rate: i64) -> f64 {
     }
 }
 
-/// A moving average that forgets in about a second.
+/// A moving average that follows a rise within a batch or two, and a fall in about a second.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Average {
     value: f64,
@@ -62,7 +62,10 @@ pub struct Average {
 
 impl Average {
     pub fn observe(&mut self, sample: f64, now: Micros) -> f64 {
-        let keep = self.at.map_or(0.0, |at| (-((now - at).max(0) as f64) / (SECOND / 2) as f64).exp());
+        let memory = if sample > self.value { BATCH_TIME } else { SECOND / 2 };
+        let keep = self.at.map_or(0.0, |at| (-((now - at).max(0) as f64) / memory as f64).exp());
+        // Past the whole capacity, more would only take longer to forget.
+        let sample = sample.min(1.5);
         *self = Self { value: self.value * keep + sample * (1.0 - keep), at: Some(now) };
         self.value
     }
@@ -92,10 +95,9 @@ impl Pace {
 
     /// `lateness` is the oldest overdue row's age as a share of `max_delay`.
     pub fn under(load: Load, lateness: f64) -> Self {
-        // Backends that wait for their clients do not show as busy, though those clients may fill the same cores.
         let spare = |used: f64, from, to| LEAST_DUTY.powf(ramp(used, from, to));
         let (duty, limit) = [
-            (spare(load.cpu, 0.3, 0.7), Limit::BusyBackends),
+            (spare(load.cpu, 0.5, 0.9), Limit::BusyBackends),
             (spare(load.wal, 0.5, 1.0), Limit::WalRate),
             (if load.replica_lag > 1.0 { 0.0 } else { 1.0 }, Limit::ReplicaLag),
         ]
@@ -208,9 +210,10 @@ mod tests {
     }
 
     #[test]
-    fn the_average_lets_go_within_two_seconds() {
+    fn the_average_rises_within_two_batches_and_falls_within_two_seconds() {
         let mut busy = Average::default();
-        assert_eq!(busy.observe(2.0, 0), 2.0);
+        busy.observe(0.0, -2 * BATCH_TIME);
+        assert!(busy.observe(1.2, 0) > 1.0);
         let cpu = (1..=20).map(|step| busy.observe(0.0, step * 100 * MILLISECOND)).last().unwrap();
         assert_eq!(Pace::under(Load { cpu, ..Load::default() }, 0.0), Pace::FULL);
     }

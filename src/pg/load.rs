@@ -2,8 +2,10 @@
 //! pacing.
 
 use pgrx::pg_sys::{self, Datum, Oid, PGPROC};
+use rustc_hash::FxHashMap;
 
 use super::lock::Mode;
+use crate::domain::time::Micros;
 
 struct Backend {
     pid: i32,
@@ -30,10 +32,32 @@ fn backends() -> impl Iterator<Item = Backend> {
     }
 }
 
-/// Backends that are computing or waiting for the disk, other than those for which `ours` is true.
-pub fn busy_backends(ours: impl Fn(i32) -> bool) -> usize {
-    let working = [0, pg_sys::PG_WAIT_LWLOCK, pg_sys::PG_WAIT_IO];
-    backends().filter(|backend| working.contains(&(backend.wait_event & 0xff00_0000)) && !ours(backend.pid)).count()
+/// Measures how many cores the backends want.
+#[derive(Default)]
+pub struct Demand {
+    /// For each backend, the nanoseconds that it had spent on a core or waiting for one.
+    totals: FxHashMap<i32, u64>,
+}
+
+impl Demand {
+    /// The average over the `elapsed` microseconds since the last call, leaving out the pids that are `ours`.
+    ///
+    /// What backends are doing at one instant misses short queries, which mostly show as waiting for their clients. It
+    /// does tell those that wait for the disk.
+    pub fn measure(&mut self, elapsed: Micros, ours: impl Fn(i32) -> bool) -> f64 {
+        let before = std::mem::take(&mut self.totals);
+        let (mut nanoseconds, mut working) = (0, 0u32);
+        for backend in backends().filter(|backend| !ours(backend.pid)) {
+            working += u32::from(
+                [0, pg_sys::PG_WAIT_LWLOCK, pg_sys::PG_WAIT_IO].contains(&(backend.wait_event & 0xff00_0000)),
+            );
+            let figures = std::fs::read_to_string(format!("/proc/{}/schedstat", backend.pid)).unwrap_or_default();
+            let total: u64 = figures.split(' ').take(2).filter_map(|figure| figure.parse::<u64>().ok()).sum();
+            nanoseconds += total.saturating_sub(before.get(&backend.pid).copied().unwrap_or(0));
+            self.totals.insert(backend.pid, total);
+        }
+        (nanoseconds as f64 / 1e3 / elapsed as f64).max(working.into())
+    }
 }
 
 /// The processes for which a user's DDL or row lock is waiting. Maintenance, such as ANALYZE, is left to wait.

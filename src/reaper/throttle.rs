@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use super::roster::Family;
 use crate::domain::hours::Hours;
 use crate::domain::pacing::{self, Average, Limit, Load, Pace};
-use crate::domain::time::{Micros, DAY, MILLISECOND, MINUTE, SECOND};
+use crate::domain::time::{Micros, DAY, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::pg::load::Demand;
 use crate::pg::zone::TimeZone;
-use crate::pg::{load, sql, xact};
+use crate::pg::{clock, load, sql, xact};
 use crate::settings;
 use crate::stats::shared;
 
@@ -35,10 +36,13 @@ pub struct Usage {
 pub struct Throttle {
     cores: f64,
     load: Load,
+    demand: Demand,
     busy: Average,
     wal_rate: Average,
     /// When the load was last sampled, and the WAL that users had written by then.
     sampled: (Micros, i64),
+    /// Grows with the number of backends, so that measuring stays a small part of the time.
+    sample_gap: Micros,
     lag_sampled_at: Micros,
     last: Usage,
 }
@@ -47,23 +51,33 @@ fn users_wal() -> i64 {
     load::wal_position() as i64 - shared().reaper_wal.load(SeqCst)
 }
 
+fn is_ours(pid: i32) -> bool {
+    shared().slots.iter().any(|slot| slot.pid.load(SeqCst) == pid)
+}
+
 impl Throttle {
     pub fn new(now: Micros) -> Self {
+        let mut demand = Demand::default();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
+        let load = Load { cpu: demand.measure(NEVER, is_ours) / cores, ..Load::default() };
         Self {
-            cores: std::thread::available_parallelism().map_or(1, usize::from) as f64,
-            load: Load::default(),
+            demand,
+            sample_gap: SAMPLE_GAP,
+            cores,
+            load,
             busy: Average::default(),
             wal_rate: Average::default(),
-            sampled: (now - SAMPLE_GAP, users_wal()),
+            sampled: (now, users_wal()),
             lag_sampled_at: 0,
             last: Usage::default(),
         }
     }
 
     fn sample(&mut self, now: Micros) -> Load {
-        if now - self.sampled.0 >= SAMPLE_GAP {
-            let busy = load::busy_backends(|pid| shared().slots.iter().any(|slot| slot.pid.load(SeqCst) == pid));
-            self.load.cpu = self.busy.observe(busy as f64, now) / self.cores;
+        if now - self.sampled.0 >= self.sample_gap {
+            let busy = self.demand.measure(now - self.sampled.0, is_ours);
+            self.sample_gap = SAMPLE_GAP.max((clock::wall() - now) * 200);
+            self.load.cpu = self.busy.observe(busy / self.cores, now);
             let (wal, cap) = (users_wal(), settings::max_wal_bytes_per_second());
             let rate = self.wal_rate.observe((wal - self.sampled.1) as f64 * 1e6 / (now - self.sampled.0) as f64, now);
             self.load.wal = if cap > 0 { rate / cap as f64 } else { 0.0 };
