@@ -76,7 +76,8 @@ fn private_megabytes(pid: &str) -> Option<f64> {
 }
 
 pub fn scale(_: &Path) {
-    let cluster = cluster(&["shared_buffers = 4GB"]);
+    // Otherwise only the smaller run would find WAL files ready for reuse.
+    let cluster = cluster(&["shared_buffers = 4GB", "wal_level = minimal", "max_wal_senders = 0", "wal_recycle = off"]);
     let rows = |db: &mut Conn, count: u64| {
         let workload = Workload { rows: count * 2, rank: "g * 1000003 % ROWS", ..PLAIN };
         workload.load(db);

@@ -43,6 +43,8 @@ pub struct Throttle {
     sampled: (Micros, i64),
     /// Grows with the number of backends, so that measuring stays a small part of the time.
     sample_gap: Micros,
+    /// Until then the load is not known.
+    first_sample_at: Micros,
     lag_sampled_at: Micros,
     last: Usage,
 }
@@ -59,12 +61,13 @@ impl Throttle {
     pub fn new(now: Micros) -> Self {
         let mut demand = Demand::default();
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
-        let load = Load { cpu: demand.measure(NEVER, is_ours) / cores, ..Load::default() };
+        demand.measure(NEVER, is_ours);
         Self {
             demand,
             sample_gap: SAMPLE_GAP,
             cores,
-            load,
+            load: Load::default(),
+            first_sample_at: now + SAMPLE_GAP,
             busy: Average::default(),
             wal_rate: Average::default(),
             sampled: (now, users_wal()),
@@ -97,10 +100,13 @@ impl Throttle {
         family: &Family,
         oldest: Micros,
         now: Micros,
-    ) -> Result<(Budget, Option<Limit>), (Micros, Limit)> {
+    ) -> Result<(Budget, Option<Limit>), (Micros, Option<Limit>)> {
         let options = &family.policy.options;
         if let Some(wait) = options.active_hours.as_deref().and_then(|hours| closed_for(hours, now)) {
-            return Err((now + wait, Limit::ActiveHours));
+            return Err((now + wait, Some(Limit::ActiveHours)));
+        }
+        if options.yields() && now < self.first_sample_at {
+            return Err((self.first_sample_at, None));
         }
         let lateness = now.saturating_sub(oldest) as f64 / options.delay_limit().max(1) as f64;
         let pace = if options.yields() { Pace::under(self.sample(now), lateness) } else { Pace::FULL };
@@ -115,7 +121,7 @@ impl Throttle {
             pace.limit.map(|limit| (rested_at.min(now + RECONSIDER), limit)),
         ];
         if let Some(wait) = waits.into_iter().flatten().filter(|wait| wait.0 > now).max_by_key(|wait| wait.0) {
-            return Err(wait);
+            return Err((wait.0, Some(wait.1)));
         }
         let rows = pacing::per_batch(table_rate).min(pacing::per_batch(cluster_rate)) as usize;
         let rows = rows.min(pace.max_rows()).min(options.batch()).max(1);

@@ -154,7 +154,7 @@ impl Worker {
                     budget
                 }
                 Err((until, cause)) => {
-                    (not_before, limit) = (until, Some(cause));
+                    (not_before, limit) = (until, cause.or(family.throttled_by));
                     break;
                 }
             };

@@ -68,6 +68,24 @@ fn it_yields_to_busy_backends_until_they_stop_or_rows_are_late() {
 }
 
 #[test]
+fn it_yields_to_many_short_queries_and_still_gets_on() {
+    let cluster = cluster(&[]);
+    let mut db = cluster.connect();
+    backlog(&mut db, "t", 300_000);
+    std::fs::write(cluster.path().join("short.sql"), "SELECT 1;\n").unwrap();
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let options = format!("-n -f short.sql -T 120 -c {} -j {cores}", cores * 8);
+    let mut pgbench = cluster.tool("pgbench").args(options.split(' ')).spawn().unwrap();
+    db.eventually("SELECT count(*) FROM pg_stat_activity WHERE query LIKE 'SELECT 1%'", &(cores * 8).to_string());
+    db.run("SELECT ttl.resume('t')");
+    db.eventually(&stat("t", "throttled_by, deleted_rows BETWEEN 1 AND 100000"), "busy_backends|t");
+    let yielding = rate(&mut db, DELETED, 2.0);
+    pgbench.kill().and_then(|()| pgbench.wait()).unwrap();
+    assert!(yielding < 50_000.0, "{yielding}");
+    db.eventually_stores("t", 0);
+}
+
+#[test]
 fn it_yields_to_the_wal_that_users_write() {
     let cluster = cluster(&["ttl.max_wal_rate = 1MB"]);
     let mut db = cluster.connect();
