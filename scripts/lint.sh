@@ -12,7 +12,7 @@ cargo fmt --all --check
 cargo clippy --locked --all-targets "${FEATURES[@]}" --features pg_test -- -D warnings
 cargo clippy --locked --all-targets --package pg_ttl_tests --package pg_ttl_bench -- -D warnings
 shellcheck --external-sources scripts/*.sh .ci/run
-"$WORK/clients/venv/bin/ruff" check --no-cache --config pgrx-tests/clients/ruff.toml pgrx-tests/clients bench
+"$WORK/clients/venv/bin/ruff" check --no-cache pgrx-tests/clients bench
 "$WORK/clients/venv/bin/mypy" --strict --cache-dir=/dev/null bench/mongodb.py
 
 if ! schema | diff -u "sql/snapshots/pg_ttl--$VERSION.sql" -; then

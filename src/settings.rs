@@ -5,7 +5,7 @@ use std::cell::Cell;
 use crate::domain::time::{Micros, Span};
 use crate::pg::global::Global;
 use crate::pg::guc::{self, Flag, Int, Interval, Scope};
-use crate::pg::{clock, identity, Oid};
+use crate::pg::{clock, identity, session, Oid};
 
 pub const MOST_WORKERS: usize = 64;
 
@@ -115,6 +115,5 @@ pub fn includes_expired(table: Oid) -> bool {
 }
 
 pub fn preserves_modified(table: Oid) -> bool {
-    (PRESERVE_MODIFIED.get() || crate::pg::session::is_pg_restore())
-        && identity::owns(identity::connection_role(), table)
+    (PRESERVE_MODIFIED.get() || session::is_pg_restore()) && identity::owns(identity::connection_role(), table)
 }

@@ -54,18 +54,18 @@ pub fn foreground(directory: &Path) {
         let result = pgbench(
             &cluster,
             None,
-            if side == 2 { "-M prepared -c 4 -j 2 -T 2 -l" } else { "-M prepared -c 4 -j 2 -T 6 -l" },
+            if side == 2 { "-M prepared -c 4 -j 2 -T 2 -l" } else { "-M prepared -c 4 -j 2 -T 4 -l" },
         );
         starter.map(|starter| starter.finish().1.unwrap());
         db.run("SELECT ttl.pause('t')");
         if side == 1 {
-            deleted.push((db.number("SELECT deleted_rows FROM ttl.stats") - before) / 5.5);
+            deleted.push((db.number("SELECT deleted_rows FROM ttl.stats") - before) / 3.5);
         }
         db.run("VACUUM pgbench_accounts, pgbench_branches, pgbench_tellers");
         latencies[side].push(result.latencies);
         result.per_second
     };
-    let [off, on] = alternate(7, &mut run);
+    let [off, on] = alternate(17, &mut run);
     run(2);
 
     let [off_p99, on_p99] = [0, 1]

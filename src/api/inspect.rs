@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use super::covering_policy;
 use crate::catalog::{family, Binding};
+use crate::domain::duration;
 use crate::domain::error::{Code, Error, Result};
 use crate::domain::rule::{Lifetime, Time};
 use crate::domain::time::{Micros, Span, DAY, NEVER};
@@ -64,7 +65,7 @@ fn preview(call: &Call) -> Result<()> {
 
 fn forecast(call: &Call) -> Result<()> {
     let period = call.duration(1, "period")?.ok_or_else(|| Error::bad_argument("period must not be null"))?;
-    let period = crate::domain::duration::whole_seconds("period", period.span("period")?, 1)?;
+    let period = duration::whole_seconds("period", period.span("period")?, 1)?;
     let periods: i32 = call.require(2, "periods")?;
     if !(1..=MOST_PERIODS).contains(&periods) {
         return Err(Error::bad_argument("periods is out of range").detail(format!("It must be 1 to {MOST_PERIODS}.")));

@@ -2,6 +2,7 @@
 
 use crate::catalog::{family, triggers, Binding, Extension, SCHEMA};
 use crate::domain::error::{Code, Error, Result};
+use crate::pg::lock::Mode;
 use crate::pg::syscat::{self, Trigger};
 use crate::pg::{identity, session, text, xact, Oid};
 
@@ -64,7 +65,7 @@ pub fn check_trigger(extension: Extension, replaced: Option<&Trigger>, new: &Tri
 
 /// A dump brings a policy back with CREATE TRIGGER.
 pub fn check_policy_created(extension: Extension, table: Oid) -> Result<()> {
-    let members = family::locked_members(table, crate::pg::lock::Mode::ShareRowExclusive);
+    let members = family::locked_members(table, Mode::ShareRowExclusive);
     family::invalidate(table);
     xact::next_command();
     match &triggers::policies_on(extension, table)[..] {

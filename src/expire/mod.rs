@@ -13,7 +13,7 @@ use crate::pg::lock::Mode;
 use crate::pg::sql::RowSet;
 use crate::pg::syscat::{self, Class};
 use crate::pg::table::Table;
-use crate::pg::{clock, identity, xact, Oid};
+use crate::pg::{clock, identity, text, xact, Oid};
 use crate::stats::table::Counters;
 use crate::{settings, stats};
 
@@ -156,7 +156,7 @@ pub fn is_held(binding: &Binding, victim: &Victim) -> bool {
 pub fn make_way(binding: &Binding, victims: &[Victim]) -> Result<Vec<Fate>> {
     let name = || syscat::name(binding.root);
     if victims.iter().any(|victim| is_held(binding, victim)) {
-        let table = crate::pg::text::literal(&syscat::quoted_name(binding.root));
+        let table = text::literal(&syscat::quoted_name(binding.root));
         return Err(Error::new(Code::WRONG_STATE, format!("this write would remove an expired row of \"{}\", whose TTL policy is held", name()))
             .detail("Existing rows are kept for ttl.hold_period after a policy is set or shortened, so that a mistake can be undone.")
             .hint(format!("If the policy is right, SELECT ttl.resume({table}). If not, correct it or SELECT ttl.disable({table}).")));

@@ -13,6 +13,7 @@ use crate::pg::lock::{self, Mode};
 use crate::pg::syscat::{self, Class, Trigger};
 use crate::pg::table::Table;
 use crate::pg::{clock, delete, guc, identity, objects, partition, sql, xact, Oid};
+use crate::stats::commit;
 use crate::stats::table::Counters;
 
 /// After a lock was not to be had: when to ask for one again, and how long that wait is. Users queue behind each
@@ -112,6 +113,6 @@ fn remove(leaf: &Binding, partition: Oid, now: Micros) -> Result<()> {
     (counters.last_run, counters.busy_time, counters.wal_bytes) =
         (clock::wall(), clock::wall() - started, delete::wal_written() - wal);
     expire::record(leaf, &counters);
-    crate::stats::commit::announce_roster();
+    commit::announce_roster();
     Ok(())
 }
