@@ -157,16 +157,16 @@ impl<'a> Write<'a> {
         };
         // A column of lower precision is rounded up, so that no row expires early.
         let step = if (0..6).contains(&column.type_modifier) { 10i64.pow(6 - column.type_modifier as u32) } else { 1 };
-        let mut value = Datum::from(time.saturating_add((-time).rem_euclid(step)));
+        let value = Datum::from(time.saturating_add((-time).rem_euclid(step)));
         // SAFETY: the column holds timestamps.
         self.tuple = unsafe {
             pg_sys::heap_modify_tuple_by_cols(
                 self.tuple,
                 self.description(),
                 1,
-                &mut i32::from(column.number),
-                &mut value,
-                &mut false,
+                [i32::from(column.number)].as_mut_ptr(),
+                [value].as_mut_ptr(),
+                [false].as_mut_ptr(),
             )
         };
     }
