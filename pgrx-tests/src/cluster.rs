@@ -67,6 +67,8 @@ impl Cluster {
             "fsync = off",
             "shared_buffers = 64MB",
             "timezone = 'UTC'",
+            // For a standby that falls behind.
+            "wal_keep_size = 256MB",
         ]);
         cluster.claim_socket(settings);
         cluster

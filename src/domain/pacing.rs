@@ -53,7 +53,7 @@ pub fn per_batch(rate: i64) -> f64 {
     }
 }
 
-/// A moving average that follows a rise within a batch or two, and a fall in about a second.
+/// A moving average of a share of some capacity. It follows a rise within a batch or two, and a fall in about a second.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Average {
     value: f64,

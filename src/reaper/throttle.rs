@@ -38,7 +38,7 @@ pub struct Throttle {
     load: Load,
     demand: Demand,
     busy: Average,
-    wal_rate: Average,
+    wal_share: Average,
     /// When the load was last sampled, and the WAL that users had written by then.
     sampled: (Micros, i64),
     /// Grows with the number of backends, so that measuring stays a small part of the time.
@@ -69,7 +69,7 @@ impl Throttle {
             load: Load::default(),
             first_sample_at: now + SAMPLE_GAP,
             busy: Average::default(),
-            wal_rate: Average::default(),
+            wal_share: Average::default(),
             sampled: (now, users_wal()),
             lag_sampled_at: 0,
             last: Usage::default(),
@@ -82,8 +82,8 @@ impl Throttle {
             self.sample_gap = SAMPLE_GAP.max((clock::wall() - now) * 200);
             self.load.cpu = self.busy.observe(busy / self.cores, now);
             let (wal, cap) = (users_wal(), settings::max_wal_bytes_per_second());
-            let rate = self.wal_rate.observe((wal - self.sampled.1) as f64 * 1e6 / (now - self.sampled.0) as f64, now);
-            self.load.wal = if cap > 0 { rate / cap as f64 } else { 0.0 };
+            let rate = (wal - self.sampled.1) as f64 * 1e6 / (now - self.sampled.0) as f64;
+            self.load.wal = self.wal_share.observe(if cap > 0 { rate / cap as f64 } else { 0.0 }, now);
             self.sampled = (now, wal);
         }
         if now - self.lag_sampled_at >= SECOND / 2 {
