@@ -12,6 +12,7 @@ use crate::domain::time::MILLISECOND;
 use crate::expire::survey;
 use crate::pg::error::{self, OrRaise};
 use crate::pg::process::{self, process_main};
+use crate::pg::table::Table;
 use crate::pg::{clock, lock, sql, syscat, xact, Oid};
 use crate::stats::slot::{Activity, Slot};
 use crate::{settings, stats};
@@ -64,9 +65,10 @@ impl Job {
 
     /// Runs `work` on a table that is still under the policy.
     fn with_leaf<T>(&self, table: Oid, work: impl FnOnce(Option<&Binding>) -> T) -> Result<T> {
-        xact::run(|| {
+        xact::bare(|| {
+            // A rewrite that ends during the wait leaves no row that an earlier snapshot would see.
             lock::table(table, lock::Mode::AccessShare);
-            Ok(work(Binding::of(table)?.as_deref().filter(|leaf| leaf.root == self.root)))
+            xact::with_new_snapshot(|| Ok(work(Binding::of(table)?.as_deref().filter(|leaf| leaf.root == self.root))))
         })
     }
 
@@ -112,10 +114,16 @@ impl Job {
         let Some(hold) = &self.hold else { return Ok((0, 0)) };
         let (mut rows, mut at_stake) = (0, 0);
         for table in self.tables()? {
-            for start in (0..u32::MAX).step_by(STRIDE as usize) {
+            let (before, mut file, mut start) = ((rows, at_stake), None, 0u32);
+            loop {
                 slot.report(Activity::Counting, Some(self.root));
                 self.set_progress(rows);
                 let count = |leaf: &Binding| {
+                    // A rewrite moves rows to blocks that have been counted.
+                    let current = Table::open(table, lock::Mode::AccessShare).map(|table| table.file());
+                    if std::mem::replace(&mut file, current) != current {
+                        ((rows, at_stake), start) = (before, 0);
+                    }
                     let is_at_stake = survey::at_stake(leaf, hold, settings::now());
                     survey::scan(leaf, start..start.saturating_add(STRIDE), |row| {
                         (rows, at_stake) = (rows + 1, at_stake + u64::from(is_at_stake(row)))
@@ -124,6 +132,7 @@ impl Job {
                 if !self.with_leaf(table, |leaf| leaf.is_some_and(count))? {
                     break;
                 }
+                start += STRIDE;
             }
         }
         Ok((rows, at_stake))

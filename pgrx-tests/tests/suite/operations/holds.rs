@@ -154,3 +154,21 @@ fn preview_and_forecast_count_stored_rows_by_their_expiry() {
     db.fails("SELECT * FROM ttl.forecast('docs', '0')", "22023");
     db.fails("SELECT * FROM ttl.forecast('docs', periods => 0)", "22023");
 }
+
+#[test]
+fn a_rewrite_during_the_count_does_not_end_the_hold() {
+    let cluster = Cluster::with(&["ttl.reaper_enabled = off"]);
+    let (mut db, mut other) = (cluster.connect(), cluster.connect());
+    db.run("CREATE TABLE t AS SELECT g AS id, now() AS at, repeat('x', 1000) AS pad FROM generate_series(1, 20000) g");
+    // The lock is granted as the policy commits, ahead of the builder's.
+    db.run("BEGIN; SELECT ttl.expire_at('t', 'at', use_index => false)");
+    other.run("BEGIN");
+    let locking = other.spawn("LOCK t");
+    locking.await_blocked(&mut db);
+    db.run("COMMIT");
+    let (mut other, _) = locking.finish();
+    db.eventually("SELECT count(*) FROM pg_locks WHERE relation = 't'::regclass AND NOT granted", "1");
+    other.run("ALTER TABLE t ALTER id TYPE bigint; COMMIT");
+    db.run("CALL ttl.wait('t')");
+    db.expect("SELECT state, state_reason ~ '20,?000' FROM ttl.policies", "held|t");
+}
