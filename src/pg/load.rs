@@ -2,7 +2,7 @@
 //! pacing.
 
 use pgrx::pg_sys::{self, Datum, Oid, PGPROC};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::lock::Mode;
 use crate::domain::time::Micros;
@@ -10,7 +10,8 @@ use crate::domain::time::Micros;
 struct Backend {
     pid: i32,
     wait_event: u32,
-    awaited_lock: Option<i32>,
+    /// The lock and the mode.
+    awaited_lock: Option<(usize, i32)>,
 }
 
 fn backends() -> impl Iterator<Item = Backend> {
@@ -25,8 +26,9 @@ fn backends() -> impl Iterator<Item = Backend> {
             (alive && (&raw const (*process).databaseId).read_volatile() != Oid::INVALID).then(|| Backend {
                 pid,
                 wait_event: (&raw const (*process).wait_event_info).read_volatile(),
-                awaited_lock: (!(&raw const (*process).waitLock).read_volatile().is_null())
-                    .then(|| (&raw const (*process).waitLockMode).read_volatile()),
+                awaited_lock: Some((&raw const (*process).waitLock).read_volatile().addr())
+                    .filter(|&lock| lock != 0)
+                    .zip(Some((&raw const (*process).waitLockMode).read_volatile())),
             })
         })
     }
@@ -62,7 +64,10 @@ impl Demand {
 
 /// The processes for which a user's DDL or row lock is waiting. Maintenance, such as ANALYZE, is left to wait.
 pub fn blockers() -> Vec<i32> {
-    let waiters = backends().filter(|backend| backend.awaited_lock.is_some_and(|mode| mode >= Mode::Share as i32));
+    // Each question stops the whole lock manager for a moment, so one waiter speaks for its queue.
+    let mut queues = FxHashSet::default();
+    let waiters = backends()
+        .filter(|backend| backend.awaited_lock.is_some_and(|lock| lock.1 >= Mode::Share as i32 && queues.insert(lock)));
     // SAFETY: pg_blocking_pids takes a pid, and returns an array of integers with no nulls.
     let pids = waiters.flat_map(|waiter| unsafe {
         let array = pgrx::direct_function_call_as_datum(pg_sys::pg_blocking_pids, &[Some(Datum::from(waiter.pid))]);

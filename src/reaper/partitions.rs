@@ -34,6 +34,7 @@ pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
             return Ok(Dropping::NotBefore(expiry.max(BUSY.get().0)));
         }
         check_unobserved(leaf, partition)?;
+        let delays = estimate_delays(partition, now)?;
         // Dropping a partition needs its parent alone for a moment, which a busy table never offers without a short
         // wait in the queue.
         guc::with(&[(c"lock_timeout", "20ms")], || {
@@ -43,7 +44,7 @@ pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
         let leaf = Binding::of(leaf.table)?.filter(|current| current.root == leaf.root);
         match leaf {
             Some(leaf) if next_to_go(&leaf, now)? == (partition, expiry) => {
-                remove(&leaf, partition, now).map(|()| Dropping::Done)
+                remove(&leaf, partition, delays).map(|()| Dropping::Done)
             }
             _ => Ok(Dropping::NotBefore(now + SECOND)),
         }
@@ -94,11 +95,9 @@ fn check_unobserved(leaf: &Binding, partition: Oid) -> Result<()> {
     Ok(())
 }
 
-fn remove(leaf: &Binding, partition: Oid, now: Micros) -> Result<()> {
-    check_unobserved(leaf, partition)?;
-    let (started, wal) = (clock::wall(), delete::wal_written());
-    let mut counters = Counters { dropped_partitions: 1, ..Counters::default() };
-    // Reading every row would undo the gain, so a large partition's count is an estimate.
+/// Reading every row would undo the gain, so a large partition is sampled. That is done before anyone has to wait.
+fn estimate_delays(partition: Oid, now: Micros) -> Result<Histogram> {
+    let mut delays = Histogram::default();
     for member in family::leaves(&family::members(partition))? {
         let Some(table) = Table::open(member.table, Mode::AccessShare) else { continue };
         let mut sampled = Histogram::default();
@@ -106,8 +105,15 @@ fn remove(leaf: &Binding, partition: Oid, now: Micros) -> Result<()> {
             BlockReader::new(&table)
                 .sample(SAMPLE_BLOCKS, |row| sampled.record(now.saturating_sub(member.reader.expiry(row)), 1))
         });
-        counters.delays.merge(&sampled.scaled(weight));
+        delays.merge(&sampled.scaled(weight));
     }
+    Ok(delays)
+}
+
+fn remove(leaf: &Binding, partition: Oid, delays: Histogram) -> Result<()> {
+    check_unobserved(leaf, partition)?;
+    let (started, wal) = (clock::wall(), delete::wal_written());
+    let mut counters = Counters { dropped_partitions: 1, delays, ..Counters::default() };
     let owner = expire::acting_owner(leaf)?;
     triggers::as_our_ddl(|| identity::as_plain(owner, || objects::drop_relation(partition)));
     (counters.last_run, counters.busy_time, counters.wal_bytes) =
