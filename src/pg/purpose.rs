@@ -30,7 +30,8 @@ static NEXT: Global<Cell<Planner>> = Global::new(Cell::new(ffi::standard_planner
 /// With how many entries at the start of the range table it covers.
 static PURPOSE: Global<Cell<(Purpose, u32)>> = Global::new(Cell::new((Purpose::Query, 0)));
 static EXPORT: Global<Cell<*const c_char>> = Global::new(Cell::new(std::ptr::null()));
-static ALTERING: Global<Cell<bool>> = Global::new(Cell::new(false));
+/// During an ALTER TABLE, how many triggers it runs within.
+static ALTERING: Global<Cell<Option<usize>>> = Global::new(Cell::new(None));
 
 pub(super) fn install() {
     // SAFETY: runs once, while the library loads.
@@ -44,11 +45,17 @@ pub(super) fn exporting<R>(source: *const c_char, work: impl FnOnce() -> R) -> R
 
 /// Marks an ALTER TABLE, which may check a foreign key against all rows.
 pub fn altering<R>(work: impl FnOnce() -> R) -> R {
-    ALTERING.during(true, work)
+    ALTERING.during(Some(trigger_depth()), work)
 }
 
+/// False in the triggers of a write that the ALTER TABLE sets off.
 pub fn is_altering() -> bool {
-    ALTERING.get()
+    ALTERING.get().is_some_and(|depth| depth == trigger_depth())
+}
+
+fn trigger_depth() -> usize {
+    // SAFETY: takes no arguments.
+    unsafe { pgrx::direct_function_call_as_datum(pg_sys::pg_trigger_depth, &[]) }.map_or(0, pg_sys::Datum::value)
 }
 
 unsafe extern "C-unwind" fn plan(
@@ -58,7 +65,7 @@ unsafe extern "C-unwind" fn plan(
     params: ParamListInfo,
 ) -> *mut PlannedStmt {
     // The server sets this flag only around foreign-key queries.
-    let for_key = ffi::InNoForceRLSOperation() || ALTERING.get();
+    let for_key = ffi::InNoForceRLSOperation() || ALTERING.get().is_some();
     if !for_key && EXPORT.get().is_null() && PURPOSE.get().0 == Purpose::Query {
         return NEXT.get()(query, source, options, params);
     }
@@ -73,17 +80,19 @@ unsafe extern "C-unwind" fn plan(
         } else if source == EXPORT.get() {
             (entries().len() == 1).then_some((Purpose::Export, 1))
         } else {
-            for_key.then(|| for_foreign_key(CStr::from_ptr(source), &named)).flatten()
+            for_key.then(|| for_foreign_key(&*query, CStr::from_ptr(source), &named)).flatten()
         };
         PURPOSE
             .during(purpose.unwrap_or((Purpose::Query, 0)), || guarded(|| NEXT.get()(query, source, options, params)))
     })
 }
 
-unsafe fn for_foreign_key(source: &CStr, named: &[Oid]) -> Option<(Purpose, u32)> {
+unsafe fn for_foreign_key(query: &Query, source: &CStr, named: &[Oid]) -> Option<(Purpose, u32)> {
     let kind = foreign_key::classify(source.to_bytes())?;
     if kind == KeyQuery::Validate {
-        return (ALTERING.get() && named.len() == 2).then_some((Purpose::ForeignKey(kind), 2));
+        // The text may hold more statements than this one, and a write to a view names the view's table too.
+        let reads = query.commandType == pg_sys::CmdType::CMD_SELECT && query.rowMarks.is_null();
+        return (is_altering() && reads && named.len() == 2).then_some((Purpose::ForeignKey(kind), 2));
     }
     // The server runs these as the table's owner.
     (ffi::InNoForceRLSOperation() && identity::owns(identity::current_role(), named[0]))

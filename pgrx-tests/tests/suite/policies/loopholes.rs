@@ -65,6 +65,15 @@ fn a_query_that_imitates_a_foreign_keys_sees_nothing_through_a_view_and_deletes_
     );
     mimic.expect("SELECT seen FROM p", "NULL");
 
+    db.run("GRANT UPDATE ON current TO mimic");
+    mimic.run(
+        r#"CREATE FUNCTION revive() RETURNS int LANGUAGE plpgsql AS $$ DECLARE seen int; BEGIN
+               EXECUTE 'SELECT fk."id" FROM p fk JOIN p pk ON (true); UPDATE current SET at = NULL RETURNING id' INTO seen;
+               RETURN seen; END $$"#,
+    );
+    mimic.run("CREATE TABLE q AS SELECT 1 AS id; ALTER TABLE q ADD seen int DEFAULT revive()");
+    mimic.expect("SELECT seen, (SELECT count(*) FROM current) FROM q", "NULL|0");
+
     db.run("GRANT SELECT ON logins TO mimic");
     mimic.run(
         "CREATE TABLE c (id int REFERENCES p ON DELETE CASCADE); INSERT INTO c VALUES (1);
@@ -73,4 +82,16 @@ fn a_query_that_imitates_a_foreign_keys_sees_nothing_through_a_view_and_deletes_
          CREATE TRIGGER poke BEFORE DELETE ON c FOR EACH ROW EXECUTE FUNCTION poke(); DELETE FROM p",
     );
     assert_eq!(db.stored("logins"), 1);
+}
+
+#[test]
+fn a_write_under_an_alter_table_cannot_refer_to_an_expired_parent() {
+    let cluster = Cluster::start();
+    let mut db = cluster.connect();
+    hiding(&mut db, "logins", "id int PRIMARY KEY");
+    db.run(
+        "INSERT INTO logins VALUES (1, now()); CREATE TABLE orders (login int REFERENCES logins); CREATE TABLE t AS SELECT 1;
+         CREATE FUNCTION place() RETURNS int LANGUAGE sql AS 'INSERT INTO orders VALUES (1) RETURNING 1'",
+    );
+    db.fails("ALTER TABLE t ADD placed int DEFAULT place()", "23503");
 }
