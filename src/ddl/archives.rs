@@ -6,16 +6,25 @@ use crate::domain::policy::Policy;
 use crate::pg::syscat::{self, Trigger};
 use crate::pg::{text, xact, Oid};
 
-pub fn follow(extension: Extension, rename: impl FnOnce() -> Result<()>) -> Result<()> {
+pub struct Archiving {
+    pub root: Oid,
+    pub archive: Oid,
+    name: Option<(String, String)>,
+}
+
+pub fn all(extension: Extension) -> Vec<Archiving> {
     let with_archive = |trigger: Trigger| {
         let options = Policy::parse(&text::decode(&trigger.argument)).ok()?.options;
-        Some((trigger.table, archive::resolve(&options).ok()??, options.archive_table))
+        Some(Archiving { root: trigger.table, archive: archive::resolve(&options).ok()??, name: options.archive_table })
     };
-    let archives: Vec<(Oid, Oid, _)> =
-        Trigger::of_function(extension.policy_trigger).into_iter().filter_map(with_archive).collect();
+    Trigger::of_function(extension.policy_trigger).into_iter().filter_map(with_archive).collect()
+}
+
+pub fn follow(extension: Extension, rename: impl FnOnce() -> Result<()>) -> Result<()> {
+    let archives = all(extension);
     rename()?;
     xact::next_command();
-    for (root, archive, old_name) in archives {
+    for Archiving { root, archive, name: old_name } in archives {
         let new_name = syscat::name_parts(archive);
         if new_name.is_none() || new_name == old_name {
             continue;

@@ -1,5 +1,6 @@
 //! DDL that would break a policy, or make one behind the owner's back.
 
+use super::archives;
 use crate::catalog::{family, triggers, Binding, Extension, SCHEMA};
 use crate::domain::error::{Code, Error, Result};
 use crate::pg::lock::Mode;
@@ -60,7 +61,26 @@ pub fn check_trigger(extension: Extension, replaced: Option<&Trigger>, new: &Tri
         )
         .hint("Change it with ttl.expire_after(), ttl.expire_at() or ttl.configure()."));
     }
-    Ok(())
+    check_runs_as_owner(extension, new)
+}
+
+/// An expiry fires triggers as the table's owner, and any writer can cause one.
+fn check_runs_as_owner(extension: Extension, new: &Trigger) -> Result<()> {
+    let is_own = |table| identity::owns(identity::current_role(), table);
+    if new.is_internal || is_own(new.table) {
+        return Ok(());
+    }
+    let deleting = if new.on_delete() { Binding::of(new.table)?.map(|binding| binding.root) } else { None };
+    let archiving =
+        archives::all(extension).into_iter().filter(|found| family::members(found.archive).contains(&new.table));
+    match deleting.into_iter().chain(archiving.map(|found| found.root)).find(|&root| !is_own(root)) {
+        None => Ok(()),
+        Some(root) => Err(Error::new(
+            Code::NOT_ALLOWED,
+            format!("must be owner of table {} to create this trigger", syscat::name(new.table)),
+        )
+        .detail(format!("It would run as the owner of \"{}\" whenever a row there expires.", syscat::name(root)))),
+    }
 }
 
 /// A dump brings a policy back with CREATE TRIGGER.

@@ -40,7 +40,7 @@ impl Victim {
 
 /// A table made ready for deleting from. What would fail for every row alike fails in `prepare`.
 pub struct Expirer<'a> {
-    table: &'a Table,
+    pub table: &'a Table,
     binding: &'a Binding,
     /// The policy's table, if it is another and has statement triggers.
     root: Option<Table>,
@@ -65,7 +65,9 @@ impl<'a> Expirer<'a> {
             || archive.is_some()
             || table.has_row_delete_triggers()
             || table.has_statement_delete_triggers();
-        Ok(Self { table, binding, root, archive, owner: runs_code.then(|| acting_owner(binding)).transpose()? })
+        let owner = runs_code.then(|| acting_owner(binding)).transpose()?;
+        owner.map_or(Ok(()), |owner| check_connection(binding, owner))?;
+        Ok(Self { table, binding, root, archive, owner })
     }
 
     pub fn runs_user_code(&self) -> bool {
@@ -145,6 +147,21 @@ pub fn acting_owner(binding: &Binding) -> Result<Oid> {
             .detail("Their delete triggers cannot run as either owner without giving the other its rights.")
             .hint("Give both tables the same owner."))
     }
+}
+
+/// A connection keeps a PL/pgSQL function with the types that it found when it first ran, and temporary ones are found
+/// first. Their constraints and casts would run as the owner.
+fn check_connection(binding: &Binding, owner: Oid) -> Result<()> {
+    if identity::covers(identity::connection_role(), owner) || !syscat::has_temporary_code() {
+        return Ok(());
+    }
+    let table = syscat::name(binding.root);
+    Err(Error::new(
+        Code::NOT_ALLOWED,
+        format!("cannot remove an expired row of \"{table}\" in a connection that has temporary types or functions"),
+    )
+    .detail("The row's triggers run as the table's owner, and could be led to use them.")
+    .hint("Drop them, or wait until the reaper has deleted the row."))
 }
 
 /// Whether a hold still protects the row.

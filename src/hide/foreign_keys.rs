@@ -60,8 +60,18 @@ fn counts_as_child(call: &Call, is_being_deleted: bool) -> Result<bool> {
 }
 
 fn expire_all(binding: &Binding, victims: &[Victim]) -> Result<()> {
-    // The rows are locked, so only a trigger of our own transaction can have changed one.
-    if expire::make_way(binding, victims)?.contains(&Fate::Updated) {
+    let Some(table) = Table::open(binding.table, Mode::RowExclusive) else { return Ok(()) };
+    // The rows are locked, so only our own transaction can have changed one: by a trigger, or by the actions of rows in
+    // another partition.
+    let (mut left, mut fates) = (Vec::new(), Vec::new());
+    for &victim in victims {
+        match delete::earlier_fate(&table, victim.tid) {
+            Some(fate) => fates.push(fate),
+            None => left.push(victim),
+        }
+    }
+    fates.extend(expire::make_way(binding, &left)?);
+    if fates.contains(&Fate::Updated) {
         let table = syscat::name(binding.table);
         return Err(Error::new(
             Code::FOREIGN_KEY_VIOLATION,

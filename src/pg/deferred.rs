@@ -1,6 +1,6 @@
-//! Deferred triggers that an expiry sets off.
+//! AFTER triggers that an expiry sets off, and that the server would fire as the wrong role.
 //!
-//! The server would fire them at commit, as whoever commits, and it cannot fire some of a transaction's deferred
+//! It would fire deferred ones at commit, as whoever commits, and it cannot fire some of a transaction's deferred
 //! triggers without the rest. So during an expiry each statement's private copy of such a trigger is made immediate and
 //! given a function that only notes the event. The notes are played back when the expiry ends, still as the owner.
 
@@ -8,14 +8,14 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, Datum, EState, FunctionCallInfo, Oid, ResultRelInfo, TriggerData};
+use pgrx::pg_sys::{self, Datum, EState, FunctionCallInfo, Oid, RelationData, ResultRelInfo, TriggerData};
 
 use super::global::{Finally, Global};
 use super::heap::Tid;
 use super::lock::Mode;
 use super::memory::Scratch;
 use super::table::Table;
-use super::{error, ffi};
+use super::{error, ffi, identity};
 use crate::domain::error::{Code, Error};
 
 struct Event {
@@ -73,6 +73,42 @@ pub unsafe fn intercept(target: *mut ResultRelInfo) -> bool {
     any
 }
 
+/// Whether the table's triggers would gain rights by running as the owner of the expiring rows.
+pub unsafe fn has_lesser_owner(table: &RelationData) -> bool {
+    !identity::covers((*table.rd_rel).relowner, identity::connection_role())
+}
+
+/// For a table that a foreign key's action changes. Its BEFORE triggers run as its owner anyway, but before PostgreSQL
+/// 18 its AFTER triggers would not.
+pub unsafe fn fire_as_its_owner(target: *mut ResultRelInfo) {
+    let Some(all) = (*target).ri_TrigDesc.as_ref() else { return };
+    for index in 0..all.numtriggers as usize {
+        let (trigger, function) = (&*all.triggers.add(index), &mut *(*target).ri_TrigFunctions.add(index));
+        if !trigger.tgisinternal && function.fn_oid == Oid::INVALID {
+            (function.fn_addr, function.fn_oid, function.fn_stats) = (Some(call_now as _), trigger.tgfoid, u8::MAX);
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn call_now(call: FunctionCallInfo) -> Datum {
+    ffi::entry_point(|| call_trigger(&mut *(*call).context.cast()));
+    Datum::from(0)
+}
+
+unsafe fn call_trigger(data: &mut TriggerData) {
+    let (table, mut function) = (&*data.tg_relation, pg_sys::FmgrInfo::default());
+    pg_sys::fmgr_info((*data.tg_trigger).tgfoid, &mut function);
+    let body = function.fn_addr.expect("fmgr_info sets it");
+    let context = std::ptr::from_mut(data).cast();
+    let mut call = pg_sys::FunctionCallInfoBaseData { flinfo: &mut function, context, ..Default::default() };
+    let mut run = || ffi::guarded(|| body(&mut call));
+    if has_lesser_owner(table) {
+        identity::as_role((*table.rd_rel).relowner, &[], run);
+    } else {
+        run();
+    }
+}
+
 unsafe extern "C-unwind" fn note(call: FunctionCallInfo) -> Datum {
     ffi::entry_point(|| {
         let data = &*(*call).context.cast::<TriggerData>();
@@ -115,9 +151,7 @@ unsafe fn fire(event: &Event) {
         slots.map(
             |slot| if slot.is_null() { null_mut() } else { pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut()) },
         );
-    let mut function = pg_sys::FmgrInfo::default();
-    pg_sys::fmgr_info(trigger.tgfoid, &mut function);
-    let mut data = TriggerData {
+    call_trigger(&mut TriggerData {
         type_: pg_sys::NodeTag::T_TriggerData,
         tg_event: event.kind,
         tg_relation: table.relation,
@@ -127,13 +161,6 @@ unsafe fn fire(event: &Event) {
         tg_newslot: slots[1],
         tg_newtuple: tuples[1],
         ..Default::default()
-    };
-    let mut call = pg_sys::FunctionCallInfoBaseData {
-        flinfo: &mut function,
-        context: (&raw mut data).cast(),
-        ..Default::default()
-    };
-    let body = function.fn_addr.expect("fmgr_info sets it");
-    ffi::guarded(|| body(&mut call));
+    });
     slots.into_iter().filter(|slot| !slot.is_null()).for_each(|slot| pg_sys::ExecDropSingleTupleTableSlot(slot));
 }

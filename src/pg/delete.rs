@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, CommandId, LockWaitPolicy, TM_Result};
 
-use super::heap::Tid;
+use super::heap::{self, Tid};
 use super::page::PageDeleter;
 use super::sql::RowSet;
 use super::table::Table;
@@ -31,6 +31,21 @@ fn fate(result: TM_Result::Type, row: Tid, failure: &pg_sys::TM_FailureData) -> 
         TM_Result::TM_Deleted => Fate::Gone,
         TM_Result::TM_SelfModified if Tid::of(failure.ctid) == row => Fate::Gone,
         _ => Fate::Updated,
+    }
+}
+
+/// What has become of a row, if an earlier command of this transaction or a committed one has removed it. Such a row
+/// may not be passed to the other functions here. It was found in `table` under a snapshot that is still held.
+pub fn earlier_fate(table: &Table, row: Tid) -> Option<Fate> {
+    // SAFETY: the snapshot keeps the version in place, and a fetch that fails releases its buffer.
+    unsafe {
+        let (mut tuple, mut buffer) = (pg_sys::HeapTupleData { t_self: row.pointer(), ..Default::default() }, 0);
+        if pg_sys::heap_fetch(table.relation, &raw mut pg_sys::SnapshotSelfData, &mut tuple, &mut buffer, false) {
+            pg_sys::ReleaseBuffer(buffer);
+            return None;
+        }
+        let successor = heap::with_version(table, row, |version| Tid::of((*version.tuple.t_data).t_ctid));
+        Some(if successor == row { Fate::Gone } else { Fate::Updated })
     }
 }
 

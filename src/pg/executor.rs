@@ -9,7 +9,7 @@ use pgrx::pg_sys::{self, EState, MemoryContext, QueryDesc, ResultRelInfo};
 use super::call::Call;
 use super::ffi::{self, entry_point, guarded};
 use super::global::{Finally, Global};
-use super::{deferred, list, memory};
+use super::{cascade, deferred, list, memory};
 
 type Start = unsafe extern "C-unwind" fn(*mut QueryDesc, c_int);
 type Finish = unsafe extern "C-unwind" fn(*mut QueryDesc);
@@ -52,11 +52,19 @@ unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
     NEXT_START.get()(query, flags);
     if deferred::active() {
         entry_point(|| {
+            let is_action = flags & pg_sys::EXEC_FLAG_SKIP_TRIGGERS as c_int != 0 && !FIRING.get().is_null();
             for target in list::pointers::<ResultRelInfo>((*(*query).estate).es_opened_result_relations) {
-                let fired_elsewhere = flags & pg_sys::EXEC_FLAG_SKIP_TRIGGERS as c_int != 0 && !FIRING.get().is_null();
-                if deferred::intercept(target) && fired_elsewhere {
-                    deferred::result_relation(FIRING.get(), (*(*target).ri_RelationDesc).rd_id);
+                let table = &*(*target).ri_RelationDesc;
+                let is_lesser = is_action && deferred::has_lesser_owner(table);
+                if deferred::intercept(target) && is_action || is_lesser {
+                    let firing = deferred::result_relation(FIRING.get(), table.rd_id);
+                    if is_lesser {
+                        deferred::fire_as_its_owner(firing);
+                    }
                 }
+            }
+            if is_action {
+                cascade::follow(query);
             }
         });
     }

@@ -74,7 +74,7 @@ pub fn row_security_applies(table: Oid) -> bool {
 
 /// Runs `work` as `role` under `settings`. It cannot change role or leave session objects behind, and what it sets is
 /// undone. After an error, the abort restores all this.
-fn as_role<R>(role: Oid, settings: &[(&CStr, &str)], work: impl FnOnce() -> R) -> R {
+pub(super) fn as_role<R>(role: Oid, settings: &[(&CStr, &str)], work: impl FnOnce() -> R) -> R {
     let (mut caller, mut context) = (Oid::INVALID, 0);
     let restricted = (pg_sys::SECURITY_LOCAL_USERID_CHANGE | pg_sys::SECURITY_RESTRICTED_OPERATION) as i32;
     // SAFETY: this is what the server does around a table owner's index functions.
@@ -117,13 +117,13 @@ pub fn as_owner<R>(owner: Oid, table: Oid, work: impl FnOnce() -> R) -> R {
 /// The path that the owner's own connection would start with, led by the table's schema if that is not on it. Nothing
 /// that the caller controls has a part in it.
 fn search_path(owner: Oid, table: Oid) -> String {
-    let mut path = syscat::role_setting(owner, "search_path").unwrap_or_else(guc::server_search_path);
-    let schema = text::identifier(&syscat::name_parts(table).unwrap_or_default().0);
-    if path.trim().is_empty() {
-        path = schema;
-    } else if !path.split(',').any(|listed| listed.trim() == schema) {
-        path = format!("{schema}, {path}");
+    let path = syscat::role_setting(owner, "search_path").unwrap_or_else(guc::server_search_path);
+    let mut schemas = text::identifiers(&path);
+    let schema = syscat::name_parts(table).unwrap_or_default().0;
+    if !schemas.contains(&schema) {
+        schemas.insert(0, schema);
     }
-    let listed: Vec<&str> = path.split(',').filter(|listed| listed.trim() != "pg_temp").collect();
-    format!("{}, pg_temp", listed.join(","))
+    // Where pg_catalog is not named it comes first, and yet new objects do not go there.
+    schemas.retain(|schema| !["", "pg_catalog", "pg_temp"].contains(&schema.as_str()));
+    schemas.iter().map(|schema| text::identifier(schema) + ", ").chain(["pg_temp".to_owned()]).collect()
 }

@@ -7,6 +7,7 @@
 pub mod arguments;
 pub mod btree;
 pub mod call;
+pub mod cascade;
 pub mod clock;
 mod compat;
 pub mod datum;

@@ -33,7 +33,7 @@ impl Store {
         // SAFETY: these are the relation's columns.
         self.with(Mode::AccessShare, |relation| unsafe {
             let read = |row: &Row| rows.extend(row.get(1).zip(row.get(2)).map(|(key, value)| (key, value, row.tid())));
-            syscat::scan(relation, index, key.map(|key| (1, key)), null_mut(), read);
+            syscat::scan(relation, index, key.map(|key| (1, key)).as_slice(), null_mut(), read);
         });
         rows
     }

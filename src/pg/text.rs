@@ -56,6 +56,16 @@ pub fn identifier(name: &str) -> String {
     unsafe { from_c(pg_sys::quote_identifier(name.as_ptr())) }
 }
 
+/// The names in a setting such as `search_path`.
+pub fn identifiers(setting: &str) -> Vec<String> {
+    let mut names = std::ptr::null_mut();
+    // SAFETY: the names point into the copy, which lasts as long as the memory context.
+    unsafe {
+        pg_sys::SplitIdentifierString(pg_sys::pstrdup(encode(setting).as_ptr()), b',' as c_char, &mut names);
+        super::list::pointers::<c_char>(names).map(|name| from_c(name)).collect()
+    }
+}
+
 pub fn qualified(schema: &str, name: &str) -> String {
     format!("{}.{}", identifier(schema), identifier(name))
 }

@@ -9,7 +9,7 @@ use crate::domain::schedule::Reach;
 use crate::domain::time::NEVER;
 use crate::expire::{Expirer, Victim};
 use crate::pg::btree::Walk;
-use crate::pg::delete::Fate;
+use crate::pg::delete::{self, Fate};
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::Mode;
 use crate::pg::memory::Scratch;
@@ -83,9 +83,11 @@ fn expire_all_that_can_go(expirer: &Expirer, victims: &[Victim], outcome: &mut O
         Err(failure) if failure.code.ends_the_transaction() => return Err(failure),
         Err(failure) if victims.len() == 1 => (1, failure.message),
         Err(_) => {
-            return victims
-                .chunks(victims.len().div_ceil(2))
-                .try_for_each(|half| expire_all_that_can_go(expirer, half, outcome))
+            return victims.chunks(victims.len().div_ceil(2)).try_for_each(|half| {
+                // The first half's actions may have reached rows of the second.
+                let left = half.iter().filter(|victim| delete::earlier_fate(expirer.table, victim.tid).is_none());
+                expire_all_that_can_go(expirer, &left.copied().collect::<Vec<_>>(), outcome)
+            });
         }
     };
     outcome.refused += refused;

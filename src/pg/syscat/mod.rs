@@ -32,22 +32,16 @@ const SETTINGS_OF_ROLE: Lookup = Lookup(oid(2964), Oid::INVALID, 2);
 pub(super) unsafe fn scan(
     relation: pg_sys::Relation,
     index: Oid,
-    key: Option<(i16, Oid)>,
+    keys: &[(i16, Oid)],
     snapshot: pg_sys::Snapshot,
     mut visit: impl FnMut(&Row),
 ) {
-    let mut entry = pg_sys::ScanKeyData::default();
-    if let Some((column, value)) = key {
-        pg_sys::ScanKeyInit(
-            &mut entry,
-            column,
-            pg_sys::BTEqualStrategyNumber as u16,
-            oid(pg_sys::F_OIDEQ),
-            value.into(),
-        );
+    let mut entries = vec![pg_sys::ScanKeyData::default(); keys.len()];
+    for (entry, &(column, value)) in entries.iter_mut().zip(keys) {
+        pg_sys::ScanKeyInit(entry, column, pg_sys::BTEqualStrategyNumber as u16, oid(pg_sys::F_OIDEQ), value.into());
     }
-    let scan =
-        pg_sys::systable_beginscan(relation, index, index != Oid::INVALID, snapshot, key.is_some().into(), &mut entry);
+    let (indexed, count) = (index != Oid::INVALID, keys.len() as i32);
+    let scan = pg_sys::systable_beginscan(relation, index, indexed, snapshot, count, entries.as_mut_ptr());
     while let Some(tuple) = pg_sys::systable_getnext(scan).as_ref() {
         visit(&Row::new(*tuple, (*relation).rd_att));
     }
@@ -63,7 +57,7 @@ unsafe fn select<T>(
 ) -> Vec<T> {
     let catalog = pg_sys::table_open(lookup.0, pg_sys::AccessShareLock as i32);
     let mut found = Vec::new();
-    scan(catalog, lookup.1, value.map(|value| (lookup.2, value)), snapshot, |row| found.push(read(row)));
+    scan(catalog, lookup.1, value.map(|value| (lookup.2, value)).as_slice(), snapshot, |row| found.push(read(row)));
     pg_sys::table_close(catalog, pg_sys::AccessShareLock as i32);
     found
 }
@@ -224,6 +218,23 @@ pub(super) fn role_setting(role: Oid, name: &str) -> Option<String> {
     };
     settings.sort();
     settings.pop()?.map(|setting| setting.1)
+}
+
+/// Whether this connection has a temporary function, or a temporary type other than a table's.
+pub fn has_temporary_code() -> bool {
+    let (mut schema, mut toast, mut found) = (Oid::INVALID, Oid::INVALID, false);
+    // SAFETY: this is pg_depend, with its index on what is depended on. Its first column is the dependent's catalog.
+    unsafe {
+        pg_sys::GetTempNamespaceState(&mut schema, &mut toast);
+        if schema != Oid::INVALID {
+            let catalog = pg_sys::table_open(oid(2608), pg_sys::AccessShareLock as i32);
+            scan(catalog, oid(2674), &[(4, pg_sys::NamespaceRelationId), (5, schema)], null_mut(), |row| {
+                found |= matches!(row.get(1), Some(pg_sys::TypeRelationId | pg_sys::ProcedureRelationId))
+            });
+            pg_sys::table_close(catalog, pg_sys::AccessShareLock as i32);
+        }
+    }
+    found
 }
 
 pub fn may_create_databases(role: Oid) -> bool {

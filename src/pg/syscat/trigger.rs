@@ -24,6 +24,8 @@ pub struct Trigger {
     enabled: u8,
     /// Copied from a partitioned parent.
     pub is_clone: bool,
+    /// Made by the server, for a constraint.
+    pub is_internal: bool,
     pub columns: Vec<i16>,
     pub argument: Vec<u8>,
     conditional: bool,
@@ -41,6 +43,7 @@ impl Trigger {
             kind: trigger.tgtype as u32,
             enabled: trigger.tgenabled as u8,
             is_clone: trigger.tgparentid != Oid::INVALID,
+            is_internal: trigger.tgisinternal,
             columns: trigger.tgattr.values.as_slice(trigger.tgattr.dim1 as usize).to_vec(),
             argument: arguments.split(|&byte| byte == 0).next().unwrap_or_default().to_vec(),
             conditional: row.datum(17).is_some(),

@@ -2,7 +2,7 @@
 
 use pg_ttl_tests::{server_major, Conn};
 
-use super::{copy_in, create_hiding, expect_stored, expire, move_clock, start};
+use super::{copy_in, create_hiding, expect_stored, expire, hide, move_clock, start};
 
 const CHILDREN: &str = "SELECT id, parent FROM children ORDER BY id";
 
@@ -217,4 +217,63 @@ fn a_key_added_after_the_policy_is_checked_against_stored_rows() {
     db.fails("INSERT INTO children VALUES (22, 2, 'eu')", "23503");
     db.run("DELETE FROM parents WHERE id = 1");
     expect_stored(&mut db, CHILDREN, "21|2");
+}
+
+#[test]
+fn reusing_a_parents_key_never_takes_a_child_that_was_written_ahead_of_it() {
+    let (_cluster, mut db) = start();
+    let (parent, child) = ("INSERT INTO parents VALUES (1)", "INSERT INTO children VALUES (12, 1)");
+    for action in ["CASCADE", "SET NULL", "SET DEFAULT"] {
+        for (timing, child_first) in [
+            ("", format!("WITH new AS ({parent}) {child}")),
+            ("INITIALLY DEFERRED", format!("{child}; {parent}")),
+            ("INITIALLY DEFERRED", format!("UPDATE children SET parent = 1 WHERE id = 21; {parent}")),
+        ] {
+            family(&mut db, &format!("ON DELETE {action} {timing}"));
+            db.run("INSERT INTO children VALUES (11, 1), (21, 2)");
+            expire(&mut db, "parents", "id = 1");
+            assert!(db.fails(&child_first, "23503").hint().unwrap().contains("parent before"));
+            expect_stored(&mut db, CHILDREN, "11|1,21|2");
+            db.run(&format!("INSERT INTO children VALUES (22, 2); {parent}; {child}"));
+            db.expect("SELECT id FROM children WHERE parent = 1", "12");
+        }
+    }
+
+    // A grandchild, in a partition.
+    family(&mut db, "ON DELETE CASCADE");
+    db.run(
+        "CREATE TABLE notes (child int REFERENCES children ON DELETE CASCADE INITIALLY DEFERRED) PARTITION BY LIST (child);
+         CREATE TABLE some_notes PARTITION OF notes FOR VALUES IN (0); CREATE TABLE other_notes PARTITION OF notes DEFAULT;
+         INSERT INTO children VALUES (12, 1)",
+    );
+    expire(&mut db, "parents", "id = 1");
+    db.fails(&format!("INSERT INTO notes VALUES (12); {parent}; {child}"), "23503");
+    // Once a row has been checked, it belongs to the old parent.
+    db.run(&format!("INSERT INTO notes VALUES (12); SET CONSTRAINTS ALL IMMEDIATE; {parent}; {child}"));
+    db.expect("TABLE notes", "");
+}
+
+#[test]
+fn an_expired_child_may_be_reached_by_two_routes() {
+    let (_cluster, mut db) = start();
+    db.run(
+        "CREATE TABLE posts (id int PRIMARY KEY);
+         CREATE TABLE comments (id int PRIMARY KEY, post int REFERENCES posts ON DELETE CASCADE,
+             reply_to int REFERENCES comments ON DELETE CASCADE, expires_at timestamptz) PARTITION BY LIST (id);
+         CREATE TABLE first PARTITION OF comments FOR VALUES IN (1); CREATE TABLE rest PARTITION OF comments DEFAULT;
+         INSERT INTO posts VALUES (1); INSERT INTO comments VALUES (1, 1, NULL, now()), (2, 1, 1, now())",
+    );
+    hide(&mut db, "comments");
+    db.run("DELETE FROM posts");
+    assert_eq!(db.stored("comments"), 0);
+
+    // ttl.reap halves the batch that the pinned row fails, and the first half's cascade reaches into the second.
+    db.run(
+        "CREATE TABLE pins (comment int REFERENCES comments); SET ttl.include_expired = on;
+         INSERT INTO comments VALUES (2, NULL, NULL, now()), (3, NULL, NULL, now()), (4, NULL, 2, now()), (5, NULL, NULL, now());
+         INSERT INTO pins VALUES (5); RESET ttl.include_expired; SELECT ttl.reap('comments')",
+    );
+    expect_stored(&mut db, "SELECT id FROM comments", "5");
+    let notices = db.notices();
+    assert!(notices.contains("pins") && !notices.contains("invisible"), "{notices}");
 }

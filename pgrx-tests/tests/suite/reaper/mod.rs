@@ -1,6 +1,7 @@
 //! Background deletion.
 
 mod basics;
+mod escalation;
 mod events;
 mod fairness;
 mod faults;
