@@ -33,13 +33,12 @@ doc=$root/usr/share/doc/$package
 install -D -m 644 -t "$root$("$PG_CONFIG" --pkglibdir)" "$files"/lib/*
 install -D -m 644 -t "$root$("$PG_CONFIG" --sharedir)/extension" "$files"/extension/*
 install -D -m 644 -t "$doc/docs" docs/*
-install -m 644 README.md "$doc"
+install -m 644 README.md CHANGELOG.md "$doc"
 install -m 644 LICENSE "$doc/copyright"
-gzip -9n <CHANGELOG.md >"$doc/changelog.gz"
-gzip -9n >"$doc/changelog.Debian.gz" <<TEXT
-$package ($VERSION-1) unstable; urgency=medium
+gzip -9n >"$doc/changelog.gz" <<TEXT
+$package ($VERSION) unstable; urgency=medium
 
-  * pg_ttl $VERSION; see changelog.gz.
+  * pg_ttl $VERSION; see CHANGELOG.md.
 
  -- $maintainer  $(date -R)
 TEXT
@@ -49,7 +48,7 @@ libraries=$(cd "$tree" && dpkg-shlibdeps -O "$root"/usr/lib/postgresql/*/lib/pg_
 mkdir "$root/DEBIAN"
 cat >"$root/DEBIAN/control" <<TEXT
 Package: $package
-Version: $VERSION-1
+Version: $VERSION
 Architecture: $(dpkg --print-architecture)
 Maintainer: $maintainer
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
