@@ -22,10 +22,11 @@ pub fn cluster(settings: &[&str]) -> Cluster {
     Cluster::with(&[&base, settings].concat())
 }
 
-/// VACUUM marks no page all-visible while the commit that filled it is not flushed.
+/// VACUUM marks no page all-visible while the commit that filled it, or one soon after, is not flushed.
 pub fn vacuum(db: &mut Conn) {
-    db.run("SELECT pg_switch_wal()");
-    db.run("VACUUM ANALYZE");
+    db.run("SET synchronous_commit = on; SELECT pg_switch_wal()");
+    db.run("VACUUM");
+    db.run("ANALYZE; RESET synchronous_commit");
 }
 
 pub fn seconds(work: impl FnOnce()) -> f64 {
@@ -73,21 +74,22 @@ pub fn speed_row(work: &str, ours: f64, baseline: f64, baseline_name: &str) {
 
 /// Resumes every policy, and returns the time until the reaper has deleted `rows` more.
 pub fn reap_in_background(db: &mut Conn, rows: u64, mut meanwhile: impl FnMut(&mut Conn)) -> f64 {
-    let tables = db.number("SELECT count(*) FROM ttl.policies");
     let deleted = "SELECT sum(deleted_rows) FROM ttl.stats";
-    let target = db.number(deleted) + rows as f64;
+    let before = db.number(deleted);
     db.run("SELECT ttl.resume(table_name) FROM ttl.policies");
-    seconds(|| loop {
-        // Asking must not load the server that is being measured.
-        let mut done = false;
-        let asking = seconds(|| done = db.number(deleted) >= target);
+    let started = Instant::now();
+    loop {
+        let mut done = 0.0;
+        let asking = seconds(|| done = (db.number(deleted) - before) / rows as f64);
         // A dropped partition's files are removed after its rows are counted.
-        if done && db.one("SELECT count(*) FROM ttl.workers WHERE activity = 'deleting'") == "0" {
-            return;
+        if done >= 1.0 && db.one("SELECT count(*) FROM ttl.workers WHERE activity = 'deleting'") == "0" {
+            return started.elapsed().as_secs_f64();
         }
         meanwhile(db);
-        std::thread::sleep(Duration::from_secs_f64((asking * 8.0).max(0.002 + tables * 1e-5)));
-    })
+        // Asking must not load the server that is being measured, so it is rare until the end is near.
+        let left = started.elapsed().as_secs_f64() * (1.0 / done.max(0.5) - 1.0);
+        std::thread::sleep(Duration::from_secs_f64((left / 2.0).min(0.1).max(asking * 8.0).max(0.002)));
+    }
 }
 
 pub struct Pgbench {
