@@ -48,9 +48,30 @@ extern "C-unwind" {
     pub fn dshash_memcmp();
     pub fn dshash_memhash();
 
-    // For loops that one guard covers.
+    // For runs of calls that one guard covers.
     pub fn HeapTupleSatisfiesVisibility(tuple: HeapTuple, snapshot: Snapshot, buffer: Buffer) -> bool;
     pub fn index_getnext_tid(scan: IndexScanDesc, direction: ScanDirection::Type) -> ItemPointer;
+
+    pub fn makeConst(
+        kind: Oid,
+        modifier: i32,
+        collation: Oid,
+        length: c_int,
+        value: Datum,
+        null: bool,
+        by_value: bool,
+    ) -> *mut Const;
+    pub fn makeVar(table: c_int, column: i16, kind: Oid, modifier: i32, collation: Oid, levels_up: u32) -> *mut Var;
+    pub fn makeFuncExpr(
+        function: Oid,
+        result: Oid,
+        arguments: *mut List,
+        collation: Oid,
+        input_collation: Oid,
+        form: CoercionForm::Type,
+    ) -> *mut FuncExpr;
+    pub fn cstring_to_text(text: *const c_char) -> *mut text;
+    pub fn lappend(list: *mut List, element: *mut c_void) -> *mut List;
 
     pub fn pgstat_count_heap_delete(relation: Relation);
     pub fn XLogBeginInsert();

@@ -12,7 +12,7 @@ use pgrx::pg_sys::{self, Datum, NodeTag, Oid, PlannerInfo, RelOptInfo, RestrictI
 
 use super::call::Call;
 use super::datum::ToSql;
-use super::ffi::entry_point;
+use super::ffi::{self, entry_point, guarded};
 use super::global::Global;
 use super::heap::RowReader;
 use super::purpose::{self, Purpose};
@@ -104,42 +104,44 @@ unsafe extern "C-unwind" fn on_relation<C: Conditions>(
 }
 
 unsafe fn expression(table: Oid, relid: u32, condition: &Condition) -> *mut pg_sys::Expr {
-    let constant = |type_oid, length: i32, value: Option<Datum>| {
-        pg_sys::makeConst(
-            type_oid,
-            -1,
+    guarded(|| {
+        let constant = |type_oid, length: i32, value: Option<Datum>| {
+            ffi::makeConst(
+                type_oid,
+                -1,
+                Oid::INVALID,
+                length,
+                value.unwrap_or(Datum::from(0)),
+                value.is_none(),
+                length > 0,
+            )
+            .cast()
+        };
+        let column = |number, type_oid, modifier| {
+            ffi::makeVar(relid as c_int, number, type_oid, modifier, Oid::INVALID, 0).cast()
+        };
+        let rule = ffi::cstring_to_text(condition.reader.text.as_ptr()).into();
+        let row = || {
+            [
+                constant(pg_sys::INTERNALOID, 8, None),
+                column(pg_sys::SelfItemPointerAttributeNumber as i16, pg_sys::TIDOID, -1),
+            ]
+        };
+        let arguments = [constant(pg_sys::REGCLASSOID, 4, table.to_sql()), constant(pg_sys::TEXTOID, -1, Some(rule))]
+            .into_iter()
+            .chain(condition.acts.then(row).into_iter().flatten())
+            .chain(condition.reader.columns.iter().map(|own| column(own.number, own.type_oid, own.declared_modifier)));
+        let arguments = arguments.fold(null_mut(), |list, argument| ffi::lappend(list, argument));
+        ffi::makeFuncExpr(
+            condition.function,
+            pg_sys::BOOLOID,
+            arguments,
             Oid::INVALID,
-            length,
-            value.unwrap_or(Datum::from(0)),
-            value.is_none(),
-            length > 0,
+            Oid::INVALID,
+            pg_sys::CoercionForm::COERCE_EXPLICIT_CALL,
         )
         .cast()
-    };
-    let column = |number, type_oid, modifier| {
-        pg_sys::makeVar(relid as c_int, number, type_oid, modifier, Oid::INVALID, 0).cast()
-    };
-    let rule = pg_sys::cstring_to_text(condition.reader.text.as_ptr()).into();
-    let row = || {
-        [
-            constant(pg_sys::INTERNALOID, 8, None),
-            column(pg_sys::SelfItemPointerAttributeNumber as i16, pg_sys::TIDOID, -1),
-        ]
-    };
-    let arguments = [constant(pg_sys::REGCLASSOID, 4, table.to_sql()), constant(pg_sys::TEXTOID, -1, Some(rule))]
-        .into_iter()
-        .chain(condition.acts.then(row).into_iter().flatten())
-        .chain(condition.reader.columns.iter().map(|own| column(own.number, own.type_oid, own.declared_modifier)));
-    let arguments = arguments.fold(null_mut(), |list, argument| pg_sys::lappend(list, argument));
-    pg_sys::makeFuncExpr(
-        condition.function,
-        pg_sys::BOOLOID,
-        arguments,
-        Oid::INVALID,
-        Oid::INVALID,
-        pg_sys::CoercionForm::COERCE_EXPLICIT_CALL,
-    )
-    .cast()
+    })
 }
 
 unsafe fn attach(root: *mut PlannerInfo, rel: *mut RelOptInfo, clause: *mut pg_sys::Expr) {
@@ -192,19 +194,27 @@ unsafe extern "C-unwind" fn on_paths(
 /// Paths have their costs by now, so a condition's cost only decides its turn. Ours runs before any that could fail on
 /// a hidden row or reveal it, and after the cheaper ones that cannot.
 unsafe fn place(root: *mut PlannerInfo, rel: *mut RelOptInfo, ours: *mut RestrictInfo, acts: bool) {
+    (*ours).security_level = if acts { u32::MAX } else { 0 };
+    // For a few rows from an index, finding the best turn would cost more than it saves.
+    let is_look_up = |path: *mut pg_sys::Path| (*path).type_ == NodeTag::T_IndexPath && (*path).total_cost < 100.0;
+    if acts || list::pointers((*rel).pathlist).all(is_look_up) {
+        (*ours).eval_cost = cost(if acts { 11.0 * pg_sys::cpu_operator_cost } else { 0.0 });
+        return;
+    }
     let others = list::pointers::<RestrictInfo>((*rel).baserestrictinfo).chain(list::pointers((*rel).joininfo));
     let risky = others.filter(|&other| other != ours && pg_sys::contain_leaked_vars((*other).clause.cast()));
     let costs = risky.map(|other| {
-        let mut cost = pg_sys::QualCost::default();
-        pg_sys::cost_qual_eval_node(&mut cost, other.cast(), root);
-        cost.per_tuple
+        let mut its = pg_sys::QualCost::default();
+        pg_sys::cost_qual_eval_node(&mut its, other.cast(), root);
+        its.per_tuple
     });
     let cheapest = costs.fold(if (*rel).has_eclass_joins { 0.0 } else { 9.0 * pg_sys::cpu_operator_cost }, f64::min);
-    (*ours).security_level = if acts { u32::MAX } else { 0 };
-    (*ours).eval_cost = pg_sys::QualCost {
-        startup: 0.0,
-        per_tuple: if acts { 10.0 * pg_sys::cpu_operator_cost } else { cheapest - 1e-9 },
-    };
+    (*ours).eval_cost = cost(cheapest);
+}
+
+/// Just ahead of any condition that costs this much for each row.
+fn cost(per_row: f64) -> pg_sys::QualCost {
+    pg_sys::QualCost { startup: 0.0, per_tuple: per_row - 1e-9 }
 }
 
 /// Tells the planner that a condition keeps nearly every row. Left to itself it would expect a third.
