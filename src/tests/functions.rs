@@ -94,7 +94,10 @@ mod tests {
         fails(&format!("SELECT ttl._expiry({rule}, now(), now())"), "42804");
         fails("SELECT ttl._expiry('{', now())", "22023");
         fails(&format!("SELECT ttl._expiry(r, now()) FROM unnest(ARRAY[{rule}]) r"), "22023");
-        fails(&format!("SELECT ttl._still_refers('pg_class', {rule}, NULL, '(0,1)', now())"), "42883");
+        // How the server refuses an argument of type internal depends on its minor version.
+        let deleting = format!("SELECT ttl._still_refers('pg_class', {rule}, NULL, '(0,1)', now())");
+        let refusal = crate::pg::xact::attempt(|| Ok(crate::pg::sql::run(&deleting))).unwrap_err();
+        assert!(matches!(&refusal.code.0, b"42883" | b"0A000"), "{refusal:?}");
         fails("SELECT ttl._write()", "0A000");
     }
 }
