@@ -109,11 +109,16 @@ pub fn max_wal_bytes_per_second() -> i64 {
     i64::from(MAX_WAL_KILOBYTES.get()) * 1024
 }
 
-/// It is the connection's role that counts, so that no SECURITY DEFINER function or view can be made to see more.
 pub fn includes_expired(table: Oid) -> bool {
-    INCLUDE_EXPIRED.get() && identity::owns(identity::connection_role(), table)
+    INCLUDE_EXPIRED.get() && is_connections_own(table)
 }
 
 pub fn preserves_modified(table: Oid) -> bool {
-    (PRESERVE_MODIFIED.get() || session::is_pg_restore()) && identity::owns(identity::connection_role(), table)
+    (PRESERVE_MODIFIED.get() || session::is_pg_restore()) && is_connections_own(table)
+}
+
+/// It is the connection's role that counts, so that no SECURITY DEFINER function or view can be made to see more. An
+/// expiry runs the triggers of several roles, and is nobody's connection.
+fn is_connections_own(table: Oid) -> bool {
+    !identity::in_expiry() && identity::owns(identity::connection_role(), table)
 }

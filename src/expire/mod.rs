@@ -13,7 +13,7 @@ use crate::pg::lock::Mode;
 use crate::pg::sql::RowSet;
 use crate::pg::syscat::{self, Class};
 use crate::pg::table::Table;
-use crate::pg::{clock, identity, text, xact, Oid};
+use crate::pg::{cascade, clock, identity, text, xact, Oid};
 use crate::stats::table::Counters;
 use crate::{settings, stats};
 
@@ -179,7 +179,16 @@ pub fn make_way(binding: &Binding, victims: &[Victim]) -> Result<Vec<Fate>> {
             .hint(format!("If the policy is right, SELECT ttl.resume({table}). If not, correct it or SELECT ttl.disable({table}).")));
     }
     let Some(table) = Table::open(binding.table, Mode::RowExclusive) else { return Ok(Vec::new()) };
-    let fates = Expirer::prepare(&table, binding)?.expire(victims, true);
+    let expirer = Expirer::prepare(&table, binding)?;
+    let (fates, new_child) = cascade::watch(|| expirer.expire(victims, true));
+    if let Some(child) = new_child.map(syscat::name) {
+        return Err(Error::new(
+            Code::FOREIGN_KEY_VIOLATION,
+            format!("a new row of \"{child}\" refers to an expired row of \"{}\"", name()),
+        )
+        .detail("The expired row is in the way of this write, and removing it would take the new one with it.")
+        .hint("Write the parent before the rows that refer to it."));
+    }
     if fates.contains(&Fate::Spared) {
         return Err(Error::new(
             Code::WRONG_STATE,

@@ -11,7 +11,7 @@ use crate::pg::call::{sql_functions, Call};
 use crate::pg::delete::Fate;
 use crate::pg::keys::Key;
 use crate::pg::write::{Expressions, TriggerResult, Write};
-use crate::pg::{cascade, session, syscat};
+use crate::pg::{session, syscat};
 use crate::{settings, stats};
 
 /// What stays the same for all the rows that a statement writes to one table.
@@ -70,26 +70,12 @@ impl Statement {
         {
             loop {
                 let holders = key.holders(write, &self.expressions, |row| Victim::if_expired(binding, row, self.now));
-                if holders.is_empty() || self.remove(&holders)? {
+                if holders.is_empty() || expire::make_way(binding, &holders)?.iter().all(|&fate| fate == Fate::Done) {
                     break;
                 }
             }
         }
         Ok(())
-    }
-
-    /// Returns whether all of them went as they were found.
-    fn remove(&self, holders: &[Victim]) -> Result<bool> {
-        let (fates, new_child) = cascade::watch(|| expire::make_way(&self.binding, holders));
-        let fates = fates?;
-        let Some(child) = new_child else { return Ok(fates.iter().all(|&fate| fate == Fate::Done)) };
-        let [child, parent] = [child, self.binding.root].map(syscat::name);
-        Err(Error::new(
-            Code::FOREIGN_KEY_VIOLATION,
-            format!("a new row of \"{child}\" refers to an expired row of \"{parent}\""),
-        )
-        .detail("This write needs the expired row's key, and removing that row would take the new one with it.")
-        .hint("Write the parent before the rows that refer to it."))
     }
 }
 

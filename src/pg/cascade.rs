@@ -4,6 +4,7 @@
 //! the new child for one of its own, and the server does not check a row that is gone.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 
 use pgrx::pg_sys::{self, CommandId, NodeTag, Oid, PlanState, QueryDesc, ResultRelInfo, TupleTableSlot};
 
@@ -20,21 +21,39 @@ use super::table::Table;
 static SINCE: Global<Cell<Option<CommandId>>> = Global::new(Cell::new(None));
 /// The tables in which an action has reached a row of those commands.
 static REACHED: Global<RefCell<Vec<Oid>>> = Global::new(RefCell::new(Vec::new()));
+/// A transaction, and in order, the commands of its watched work that has taken actions. What they wrote is checked.
+static CHECKED: Global<RefCell<(u64, Vec<Range<CommandId>>)>> = Global::new(RefCell::new((0, Vec::new())));
+static ACTED: Global<Cell<bool>> = Global::new(Cell::new(false));
 
 /// Runs `work`, and names a table in which it has changed a row that may have been awaiting its check.
 pub fn watch<R>(work: impl FnOnce() -> R) -> (R, Option<Oid>) {
-    let outer = REACHED.take();
-    // SAFETY: callers are inside a transaction.
-    let result = SINCE.during(Some(unsafe { pg_sys::GetCurrentCommandId(true) }), work);
-    // The triggers that `work` queued have fired by now.
-    // SAFETY: only reads the queue of triggers.
-    (result, REACHED.replace(outer).into_iter().find(|&table| unsafe { pg_sys::AfterTriggerPendingOnRel(table) }))
+    // SAFETY: callers are inside a transaction that writes.
+    unsafe {
+        let (transaction, since) = (pg_sys::GetTopFullTransactionId().value, pg_sys::GetCurrentCommandId(true));
+        if CHECKED.borrow().0 != transaction {
+            CHECKED.replace((transaction, Vec::new()));
+        }
+        let outer = REACHED.take();
+        let result = SINCE.during(Some(since), work);
+        if SINCE.get().is_none() && ACTED.take() {
+            CHECKED.borrow_mut().1.push(since + 1..pg_sys::GetCurrentCommandId(false));
+        }
+        // The triggers that `work` queued have fired by now.
+        (result, REACHED.replace(outer).into_iter().find(|&table| pg_sys::AfterTriggerPendingOnRel(table)))
+    }
+}
+
+fn may_be_unchecked(command: CommandId) -> bool {
+    let checked = &CHECKED.borrow().1;
+    let next = checked.get(checked.partition_point(|commands| commands.end <= command));
+    Some(command) <= SINCE.get() && !next.is_some_and(|commands| commands.contains(&command))
 }
 
 /// For a foreign key's query that has been started.
 pub(super) unsafe fn follow(query: *mut QueryDesc) {
     let top = &*(*query).planstate;
     if SINCE.get().is_some() && top.type_ == NodeTag::T_ModifyTableState {
+        ACTED.set(true);
         (*top.lefttree).ExecProcNode = Some(next_row);
     }
 }
@@ -71,7 +90,7 @@ unsafe fn note(table: Oid, row: Tid) {
     let is_ours = Table::open(table, Mode::RowExclusive).is_some_and(|table| {
         heap::with_version(&table, row, |row| {
             pg_sys::TransactionIdIsCurrentTransactionId(row.writer().into())
-                && Some(pg_sys::HeapTupleHeaderGetCmin(row.tuple.t_data)) <= SINCE.get()
+                && may_be_unchecked(pg_sys::HeapTupleHeaderGetCmin(row.tuple.t_data))
         })
     });
     if is_ours {

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, Datum, EState, FunctionCallInfo, Oid, RelationData, ResultRelInfo, TriggerData};
+use pgrx::pg_sys::{self, Datum, EState, FunctionCallInfo, Oid, ResultRelInfo, TriggerData};
 
 use super::global::{Finally, Global};
 use super::heap::Tid;
@@ -25,7 +25,12 @@ struct Event {
     rows: [Option<Tid>; 2],
     /// The event is void if this subtransaction is rolled back.
     transaction: pg_sys::TransactionId,
+    /// None for the owner.
+    role: Option<Oid>,
 }
+
+/// The `fn_stats` of a function that stands in for a trigger's. The server never gives one this value.
+const OURS: u8 = u8::MAX;
 
 /// One queue for each expiry in progress.
 static QUEUES: Global<RefCell<Vec<VecDeque<Event>>>> = Global::new(RefCell::new(Vec::new()));
@@ -67,46 +72,48 @@ pub unsafe fn intercept(target: *mut ResultRelInfo) -> bool {
         any |= std::mem::take(&mut trigger.tgdeferrable);
         if std::mem::take(&mut trigger.tginitdeferred) && stores_rows {
             let function = &mut *(*target).ri_TrigFunctions.add(index);
-            (function.fn_addr, function.fn_oid, function.fn_stats) = (Some(note as _), trigger.tgfoid, u8::MAX);
+            (function.fn_addr, function.fn_oid, function.fn_stats) = (Some(note as _), trigger.tgfoid, OURS);
         }
     }
     any
 }
 
-/// Whether the table's triggers would gain rights by running as the owner of the expiring rows.
-pub unsafe fn has_lesser_owner(table: &RelationData) -> bool {
-    !identity::covers((*table.rd_rel).relowner, identity::connection_role())
+/// The current role, if what it sets off would gain rights by running as the owner of the expiring rows.
+pub fn lesser_role() -> Option<Oid> {
+    Some(identity::current_role()).filter(|&role| !identity::covers(role, identity::connection_role()))
 }
 
-/// For a table that a foreign key's action changes. Its BEFORE triggers run as its owner anyway, but before PostgreSQL
-/// 18 its AFTER triggers would not.
-pub unsafe fn fire_as_its_owner(target: *mut ResultRelInfo) {
+/// For a table that a foreign key's action has changed as `role`. Its BEFORE triggers have run as that role, but before
+/// PostgreSQL 18 its AFTER triggers would not.
+pub unsafe fn fire_as(target: *mut ResultRelInfo, role: Oid) {
     let Some(all) = (*target).ri_TrigDesc.as_ref() else { return };
     for index in 0..all.numtriggers as usize {
         let (trigger, function) = (&*all.triggers.add(index), &mut *(*target).ri_TrigFunctions.add(index));
         if !trigger.tgisinternal && function.fn_oid == Oid::INVALID {
-            (function.fn_addr, function.fn_oid, function.fn_stats) = (Some(call_now as _), trigger.tgfoid, u8::MAX);
+            (function.fn_addr, function.fn_oid, function.fn_stats) = (Some(call_now as _), trigger.tgfoid, OURS);
+        }
+        if function.fn_stats == OURS && function.fn_extra.is_null() {
+            function.fn_extra = std::ptr::without_provenance_mut(role.to_u32() as usize);
         }
     }
 }
 
+unsafe fn role_of(call: FunctionCallInfo) -> Option<Oid> {
+    Some(Oid::from((*(*call).flinfo).fn_extra.addr() as u32)).filter(|&role| role != Oid::INVALID).or_else(lesser_role)
+}
+
 unsafe extern "C-unwind" fn call_now(call: FunctionCallInfo) -> Datum {
-    ffi::entry_point(|| call_trigger(&mut *(*call).context.cast()));
+    ffi::entry_point(|| call_trigger(role_of(call), &mut *(*call).context.cast()));
     Datum::from(0)
 }
 
-unsafe fn call_trigger(data: &mut TriggerData) {
-    let (table, mut function) = (&*data.tg_relation, pg_sys::FmgrInfo::default());
+unsafe fn call_trigger(role: Option<Oid>, data: &mut TriggerData) {
+    let mut function = pg_sys::FmgrInfo::default();
     pg_sys::fmgr_info((*data.tg_trigger).tgfoid, &mut function);
     let body = function.fn_addr.expect("fmgr_info sets it");
     let context = std::ptr::from_mut(data).cast();
     let mut call = pg_sys::FunctionCallInfoBaseData { flinfo: &mut function, context, ..Default::default() };
-    let mut run = || ffi::guarded(|| body(&mut call));
-    if has_lesser_owner(table) {
-        identity::as_role((*table.rd_rel).relowner, &[], run);
-    } else {
-        run();
-    }
+    identity::as_role(role.unwrap_or_else(identity::current_role), &[], || ffi::guarded(|| body(&mut call)));
 }
 
 unsafe extern "C-unwind" fn note(call: FunctionCallInfo) -> Datum {
@@ -118,6 +125,7 @@ unsafe extern "C-unwind" fn note(call: FunctionCallInfo) -> Datum {
             kind: data.tg_event,
             rows: [data.tg_trigtuple, data.tg_newtuple].map(|tuple| tuple.as_ref().map(|tuple| Tid::of(tuple.t_self))),
             transaction: pg_sys::GetCurrentTransactionId(),
+            role: role_of(call),
         };
         QUEUES.borrow_mut().last_mut().expect("an expiry is in progress").push_back(event);
         Datum::from(0)
@@ -151,16 +159,19 @@ unsafe fn fire(event: &Event) {
         slots.map(
             |slot| if slot.is_null() { null_mut() } else { pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut()) },
         );
-    call_trigger(&mut TriggerData {
-        type_: pg_sys::NodeTag::T_TriggerData,
-        tg_event: event.kind,
-        tg_relation: table.relation,
-        tg_trigger: trigger,
-        tg_trigslot: slots[0],
-        tg_trigtuple: tuples[0],
-        tg_newslot: slots[1],
-        tg_newtuple: tuples[1],
-        ..Default::default()
-    });
+    call_trigger(
+        event.role,
+        &mut TriggerData {
+            type_: pg_sys::NodeTag::T_TriggerData,
+            tg_event: event.kind,
+            tg_relation: table.relation,
+            tg_trigger: trigger,
+            tg_trigslot: slots[0],
+            tg_trigtuple: tuples[0],
+            tg_newslot: slots[1],
+            tg_newtuple: tuples[1],
+            ..Default::default()
+        },
+    );
     slots.into_iter().filter(|slot| !slot.is_null()).for_each(|slot| pg_sys::ExecDropSingleTupleTableSlot(slot));
 }

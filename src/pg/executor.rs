@@ -48,19 +48,19 @@ pub(super) fn firing_triggers_of<R>(estate: *mut EState, work: impl FnOnce() -> 
     FIRING.during(estate, work)
 }
 
+/// Whether it is a foreign key's query, whose AFTER triggers are left to the statement in `FIRING`.
+unsafe fn is_action(estate: *mut EState) -> bool {
+    (*estate).es_top_eflags & pg_sys::EXEC_FLAG_SKIP_TRIGGERS as c_int != 0 && !FIRING.get().is_null()
+}
+
 unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
     NEXT_START.get()(query, flags);
     if deferred::active() {
         entry_point(|| {
-            let is_action = flags & pg_sys::EXEC_FLAG_SKIP_TRIGGERS as c_int != 0 && !FIRING.get().is_null();
+            let is_action = is_action((*query).estate);
             for target in list::pointers::<ResultRelInfo>((*(*query).estate).es_opened_result_relations) {
-                let table = &*(*target).ri_RelationDesc;
-                let is_lesser = is_action && deferred::has_lesser_owner(table);
-                if deferred::intercept(target) && is_action || is_lesser {
-                    let firing = deferred::result_relation(FIRING.get(), table.rd_id);
-                    if is_lesser {
-                        deferred::fire_as_its_owner(firing);
-                    }
+                if deferred::intercept(target) && is_action {
+                    deferred::result_relation(FIRING.get(), (*(*target).ri_RelationDesc).rd_id);
                 }
             }
             if is_action {
@@ -79,5 +79,12 @@ unsafe extern "C-unwind" fn finish(query: *mut QueryDesc) {
         let ours: Vec<Task> = TASKS.borrow_mut().extract_if(.., |task| task.0 == (*estate).es_query_cxt).collect();
         ours.into_iter().for_each(|task| task.1());
         firing_triggers_of(estate, || guarded(|| NEXT_FINISH.get()(query)));
+        let is_action = deferred::active() && is_action(estate);
+        if let Some(role) = is_action.then(deferred::lesser_role).flatten() {
+            let targets = [(*estate).es_opened_result_relations, (*estate).es_tuple_routing_result_relations];
+            for target in targets.into_iter().flat_map(|targets| list::pointers::<ResultRelInfo>(targets)) {
+                deferred::fire_as(deferred::result_relation(FIRING.get(), (*(*target).ri_RelationDesc).rd_id), role);
+            }
+        }
     });
 }

@@ -105,8 +105,6 @@ pub fn as_owner<R>(owner: Oid, table: Oid, work: impl FnOnce() -> R) -> R {
     let settings = [
         (c"ttl.expiring_as", role.as_str()),
         (c"search_path", path.as_str()),
-        (c"ttl.include_expired", "off"),
-        (c"ttl.preserve_modified", "off"),
         // Foreign keys are triggers, which the replica role would skip.
         (c"session_replication_role", "origin"),
         (c"row_security", "on"),

@@ -251,6 +251,24 @@ fn reusing_a_parents_key_never_takes_a_child_that_was_written_ahead_of_it() {
     // Once a row has been checked, it belongs to the old parent.
     db.run(&format!("INSERT INTO notes VALUES (12); SET CONSTRAINTS ALL IMMEDIATE; {parent}; {child}"));
     db.expect("TABLE notes", "");
+
+    // An expired child goes when its parent is deleted.
+    move_clock(&mut db, "2 hours");
+    db.fails(
+        "INSERT INTO notes VALUES (12); DELETE FROM parents WHERE id = 1; INSERT INTO children VALUES (12, 2)",
+        "23503",
+    );
+}
+
+#[test]
+fn a_row_that_one_expiry_has_updated_is_not_taken_for_a_new_child_by_the_next() {
+    let (_cluster, mut db) = start();
+    let key = "int REFERENCES users ON DELETE SET NULL";
+    create_hiding(&mut db, "users", &format!("id int PRIMARY KEY, made_by {key}, changed_by {key}"));
+    db.run("INSERT INTO users VALUES (1, NULL, NULL), (2, NULL, NULL), (3, 1, 2)");
+    expire(&mut db, "users", "id < 3");
+    db.run("INSERT INTO users (id) VALUES (1), (2)");
+    db.expect("SELECT made_by, changed_by FROM users WHERE id = 3", "NULL|NULL");
 }
 
 #[test]

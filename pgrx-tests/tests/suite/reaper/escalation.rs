@@ -66,3 +66,44 @@ fn nothing_in_the_tables_schema_stands_in_for_a_built_in_function() {
     guest.run("CREATE FUNCTION public.now() RETURNS timestamptz RETURN NULL::timestamptz; INSERT INTO t VALUES (1)");
     assert_eq!(guest.notices(), r#"WARNING: f in public, "a, b", pg_temp"#);
 }
+
+#[test]
+fn so_do_those_of_a_partition_that_the_action_moves_a_row_to() {
+    let (_cluster, mut db, mut guest) = guest_with("INSERT, REFERENCES");
+    guest.run(
+        "CREATE TABLE c (id int REFERENCES t ON DELETE SET NULL) PARTITION BY LIST (id);
+         CREATE TABLE c1 PARTITION OF c FOR VALUES IN (1); CREATE TABLE orphans PARTITION OF c FOR VALUES IN (NULL)",
+    );
+    db.run("SET ttl.include_expired = on; INSERT INTO c VALUES (1)");
+    trigger(&mut guest, "orphans", "AFTER INSERT", REPORT);
+    guest.run("INSERT INTO t VALUES (1)");
+    assert_eq!(guest.notices(), "WARNING: run by guest");
+}
+
+#[test]
+fn a_deferred_trigger_does_not_run_as_the_owner_of_a_table_that_an_expiry_only_writes() {
+    let (_cluster, mut db, mut guest) = guest_with("ALL");
+    db.run("CREATE ROLE app; ALTER TABLE gone OWNER TO app");
+    backlog(&mut guest, "mine", 1);
+    trigger(&mut guest, "mine", "AFTER DELETE", "INSERT INTO gone VALUES (1)");
+    trigger(&mut guest, "gone", "AFTER UPDATE", REPORT);
+    guest.run("CREATE CONSTRAINT TRIGGER later AFTER INSERT ON gone INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION gone_fn()");
+    guest.run("SELECT ttl.reap('mine')");
+    assert_eq!(guest.notices(), "WARNING: run by guest");
+}
+
+#[test]
+fn another_roles_trigger_cannot_ask_for_the_owners_hidden_rows() {
+    let (_cluster, _db, mut guest) = guest_with("SELECT, INSERT, REFERENCES");
+    guest.run(
+        "CREATE TABLE c AS SELECT 1 AS id; ALTER TABLE c ADD FOREIGN KEY (id) REFERENCES t ON DELETE CASCADE NOT VALID",
+    );
+    trigger(
+        &mut guest,
+        "c",
+        "BEFORE DELETE",
+        "SET ttl.include_expired = on; RAISE WARNING '%', (SELECT count(*) FROM t)",
+    );
+    guest.run("INSERT INTO t VALUES (1)");
+    assert_eq!(guest.notices(), "WARNING: 0");
+}
