@@ -28,7 +28,7 @@ pub fn drain(file: &Path, groups: &[(String, [f64; 3])]) {
         .margin(12)
         .x_label_area_size(30)
         .y_label_area_size(55);
-    let mut chart = chart.build_cartesian_2d(-0.5..groups.len() as f64 - 0.5, 0.0..longest * 1.12).unwrap();
+    let mut chart = chart.build_cartesian_2d(-0.5..groups.len() as f64 - 0.5, 0.0..longest * 1.42).unwrap();
     let name = |x: &f64| groups.get(x.round() as usize).map_or(String::new(), |group| group.0.clone());
     let mut mesh = chart.configure_mesh();
     mesh.disable_x_mesh()
@@ -44,10 +44,16 @@ pub fn drain(file: &Path, groups: &[(String, [f64; 3])]) {
         let rectangles = bars.clone().map(|(x, y)| Rectangle::new([(x, 0.0), (x + 0.24, y)], COLORS[side].filled()));
         chart.draw_series(rectangles).unwrap().label(label).legend(swatch(side));
         chart
-            .draw_series(bars.map(|(x, y)| Text::new(format!("{y:.2}"), (x + 0.04, y + longest * 0.05), FONT)))
+            .draw_series(bars.map(|(x, y)| Text::new(format!("{y:.2}"), (x + 0.04, y + longest * 0.07), FONT)))
             .unwrap();
     }
-    chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).label_font(FONT).draw().unwrap();
+    chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::UpperLeft)
+        .label_font(FONT)
+        .background_style(WHITE)
+        .draw()
+        .unwrap();
 }
 
 /// Each series is latencies in milliseconds.
@@ -85,5 +91,11 @@ pub fn latency(file: &Path, series: Vec<(&str, Vec<f64>)>) {
             .label(label)
             .legend(swatch(side));
     }
-    chart.configure_series_labels().position(SeriesLabelPosition::UpperLeft).label_font(FONT).draw().unwrap();
+    chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::UpperLeft)
+        .label_font(FONT)
+        .background_style(WHITE)
+        .draw()
+        .unwrap();
 }

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Instant;
 
 use pg_ttl_tests::{checked, Cluster, Conn};
 
 use crate::charts;
-use crate::measure::{alternate, cluster, duration, reap_in_background, row, seconds, speed_row, vacuum};
+use crate::measure::{alternate, cluster, duration, quantile, reap_in_background, row, seconds, speed_row, vacuum};
 
 /// Half of a table `t` has expired.
 #[derive(Clone, Copy)]
@@ -230,7 +231,8 @@ pub fn untuned(_: &Path) {
 pub fn whole_partition(_: &Path) {
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
-    let [dropped, reaped, by_sql] = alternate(3, |side| {
+    let mut until_gone = Vec::new();
+    let [dropped, reaped, by_sql, by_hand] = alternate(3, |side| {
         db.run(
             "DROP TABLE IF EXISTS t; CREATE TABLE t (id bigint, at timestamptz, payload text) PARTITION BY RANGE (at);
              CREATE TABLE old PARTITION OF t FOR VALUES FROM ('2020-01-01') TO ('2021-01-01');
@@ -239,6 +241,9 @@ pub fn whole_partition(_: &Path) {
         );
         vacuum(&mut db);
         db.run("CHECKPOINT");
+        if side == 3 {
+            return seconds(|| db.run("DROP TABLE old"));
+        }
         if side == 2 {
             return seconds(|| {
                 db.run(
@@ -250,11 +255,24 @@ pub fn whole_partition(_: &Path) {
             "SELECT ttl.expire_at('t', 'at'), ttl.pause('t'), ttl.configure('t', drop_partitions => {})",
             side == 0
         ));
+        if side == 1 {
+            return reap_in_background(&mut db, 5_000_000, |_| {});
+        }
+        let (started, mut gone) = (Instant::now(), None);
         // A dropped partition's rows are estimated.
-        reap_in_background(&mut db, if side == 0 { 1 } else { 5_000_000 }, |_| {})
+        let time = reap_in_background(&mut db, 1, |db| {
+            if gone.is_none() && db.one("SELECT count(*) FROM t WHERE at = '2020-06-02'") == "0" {
+                gone = Some(started.elapsed().as_secs_f64());
+            }
+        });
+        until_gone.push(gone.unwrap_or(time));
+        time
     });
-    speed_row("Drop an expired partition of 5,000,000 rows", dropped, by_sql, Form::BlockRanges.name());
+    let (work, baseline) = ("Drop an expired partition of 5,000,000 rows, until it is gone", Form::BlockRanges.name());
+    speed_row(work, quantile(&mut until_gone, 0.5), by_sql, baseline);
+    speed_row("… until its files are removed too", dropped, by_sql, baseline);
     speed_row("… against the reaper row by row", dropped, reaped, "pg_ttl");
+    speed_row("… against DROP TABLE", dropped, by_hand, "by hand");
 }
 
 pub fn mongodb(_: &Path) {

@@ -40,7 +40,7 @@ pub fn instructions(_: &Path) {
             ["pg_ttl", ""].map(|library| (count(library, statement, 3000) - count(library, statement, 1000)) / 2000.0);
         let ratio = format!("{:+.2}%", (ours / theirs - 1.0) * 100.0);
         row(
-            &format!("Instructions for a {work}, table with no policy"),
+            &format!("Instructions for each {work}, table with no policy"),
             format!("{ours:.0}"),
             format!("{theirs:.0} (not loaded)"),
             ratio,

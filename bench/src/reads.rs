@@ -4,12 +4,16 @@ use std::path::Path;
 
 use crate::measure::{alternate, cluster, duration, pgbench, row, seconds, vacuum};
 
-const TABLES: [&str; 2] = ["hiding", "plain"];
+/// A query with hiding, with no policy, and with the recipe's filter. `@` is the table and `$` the filter's place.
+fn sides(query: &str) -> [String; 3] {
+    [("hiding", ""), ("plain", ""), ("plain", "AND _ts > now() - interval '1 day'")]
+        .map(|(table, filter)| query.replace('@', table).replace('$', filter))
+}
 
 pub fn all(_: &Path) {
     let cluster = cluster(&["max_parallel_workers_per_gather = 0", "jit = off"]);
     let mut db = cluster.connect();
-    for table in TABLES {
+    for table in ["hiding", "plain"] {
         db.run(&format!(
             "CREATE TABLE {table} AS SELECT g AS id, g % 1000 AS owner, md5(g::text) AS token, repeat('x', 60) AS payload, now() AS _ts
              FROM generate_series(1, 1000000) g;
@@ -20,25 +24,21 @@ pub fn all(_: &Path) {
     db.run("SELECT ttl.expire_after('hiding', '1 day')");
 
     for protocol in ["prepared", "simple"] {
-        let [ours, theirs] = alternate(21, |side| {
-            let script = format!("\\set id random(1, 1000000)\nSELECT * FROM {} WHERE id = :id", TABLES[side]);
+        let [ours, theirs, recipe] = alternate(21, |side| {
+            let script = format!("\\set id random(1, 1000000)\n{}", sides("SELECT * FROM @ WHERE id = :id $")[side]);
             pgbench(&cluster, Some(&script), &format!("-M {protocol} -c 8 -j 2 -T 1")).per_second
         });
         row(
             &format!("Point reads, {protocol}"),
             format!("{ours:.0} tps"),
-            format!("{theirs:.0} tps (no policy)"),
+            format!("{theirs:.0} tps (no policy), {recipe:.0} tps (recipe)"),
             format!("{:.3}", ours / theirs),
         );
     }
 
     let mut compare = |work: &str, prepare: &str, query: &str| {
         db.run(prepare);
-        let queries = [
-            query.replace("@", "hiding").replace("$", ""),
-            query.replace("@", "plain").replace("$", ""),
-            query.replace("@", "plain").replace("$", "AND _ts > now() - interval '1 day'"),
-        ];
+        let queries = sides(query);
         let [ours, theirs, recipe] = alternate(15, |side| seconds(|| db.run(&queries[side])));
         let baseline = format!("{} (no policy), {} (recipe)", duration(theirs), duration(recipe));
         row(work, duration(ours), baseline, format!("{:.2}× the time", ours / theirs));
