@@ -129,7 +129,7 @@ pub struct Table {
     partitioned: bool,
     keys: Vec<&'static str>,
     /// The parent, and the foreign key's options.
-    reference: Option<(String, String)>,
+    pub reference: Option<(String, String)>,
 }
 
 impl Table {
@@ -142,7 +142,7 @@ impl Table {
         self.policy != Policy::None && self.keys.is_empty() && !self.defers()
     }
 
-    fn defers(&self) -> bool {
+    pub fn defers(&self) -> bool {
         let reference = self.reference.iter().map(|(_, options)| options.as_str());
         reference.chain(self.keys.iter().copied()).any(|sql| sql.contains("DEFERRED"))
     }

@@ -44,6 +44,9 @@ pub struct Generator<'a> {
     rng: Rng,
     pub day: i64,
     pub in_transaction: bool,
+    /// A child that this transaction has written, and whose checks are deferred. No parent is written after it, since
+    /// the model would let an expired parent's actions take the new rows where the subject refuses.
+    unchecked: Option<&'a Table>,
 }
 
 fn literal(value: Option<String>) -> String {
@@ -52,7 +55,7 @@ fn literal(value: Option<String>) -> String {
 
 impl<'a> Generator<'a> {
     pub fn new(schema: &'a Schema, rng: Rng) -> Self {
-        Self { schema, rng, day: 10, in_transaction: false }
+        Self { schema, rng, day: 10, in_transaction: false, unchecked: None }
     }
 
     /// A row must not expire between a write and its deferred check, which the model's deletion would cancel.
@@ -69,6 +72,7 @@ impl<'a> Generator<'a> {
     }
 
     pub fn step(&mut self) -> Step {
+        self.unchecked = self.unchecked.filter(|_| self.in_transaction);
         if self.rng.u8(..if self.in_transaction { 5 } else { 30 }) == 0 {
             self.in_transaction = !self.in_transaction;
             let commands: &[&str] = match self.in_transaction {
@@ -77,7 +81,8 @@ impl<'a> Generator<'a> {
             };
             return Step::Write(pick(&mut self.rng, commands).into());
         }
-        let table = self.table();
+        let table = self.unchecked.unwrap_or_else(|| self.table());
+        self.unchecked = Some(table).filter(|table| table.reference.is_some() && table.defers());
         match self.rng.u8(..100) {
             0..=17 => self.read(),
             18..=49 => Step::Write(self.insert(table)),
