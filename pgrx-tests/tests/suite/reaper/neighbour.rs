@@ -7,7 +7,9 @@ use super::{backlog, cluster, stat, trigger, WORKER, WORKER_IS_IN_A_TRIGGER};
 /// Gives the worker a row whose trigger never returns.
 fn keep_the_worker_busy(db: &mut Conn) {
     backlog(db, "t", 1_000);
-    trigger(db, "t", "BEFORE DELETE", "PERFORM pg_sleep(3600)");
+    let body =
+        "BEGIN PERFORM pg_sleep(3600); EXCEPTION WHEN query_canceled THEN RAISE LOG 'woken: %', SQLERRM; RAISE; END";
+    trigger(db, "t", "BEFORE DELETE", body);
     db.run("SELECT ttl.resume('t')");
     db.eventually(WORKER_IS_IN_A_TRIGGER, "1");
 }
@@ -39,9 +41,11 @@ fn a_users_ddl_and_row_locks_do_not_wait_for_a_slow_batch() {
         ["UPDATE t SET id = id", "ALTER TABLE t ADD COLUMN note text", "SELECT ttl.pause('t'), ttl.resume('t')"]
     {
         db.eventually(WORKER_IS_IN_A_TRIGGER, "1");
+        // By the launcher, and not at the batch's own time limit.
+        let cancelled = || cluster.log().matches("woken: canceling statement due to user request").count();
+        let before = cancelled();
         db.run(statement);
-        db.eventually(&stat("t", "last_error LIKE '%user request%'"), "t");
-        db.run("SELECT ttl.reset_stats()");
+        assert!(cancelled() > before, "{statement}");
     }
     db.eventually(WORKER_IS_IN_A_TRIGGER, "1");
     db.run("DROP EXTENSION pg_ttl CASCADE");
