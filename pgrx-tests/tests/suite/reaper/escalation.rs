@@ -68,7 +68,7 @@ fn nothing_in_the_tables_schema_stands_in_for_a_built_in_function() {
 }
 
 #[test]
-fn so_do_those_of_a_partition_that_the_action_moves_a_row_to() {
+fn the_triggers_of_a_partition_that_an_action_moves_a_row_to_run_as_the_actions_role() {
     let (_cluster, mut db, mut guest) = guest_with("INSERT, REFERENCES");
     guest.run(
         "CREATE TABLE c (id int REFERENCES t ON DELETE SET NULL) PARTITION BY LIST (id);

@@ -156,7 +156,8 @@ fn an_old_snapshot_does_not_make_batches_read_more() {
     db.eventually("SELECT n_tup_del FROM pg_stat_user_tables WHERE relname = 't'", "100000");
     // Starting each of the 500 batches from the head of the index would read 25 million entries.
     let entries = db.number("SELECT idx_tup_read FROM pg_stat_user_indexes WHERE indexrelname = 't_ttl_idx'");
-    assert!((1.0..400_000.0).contains(&entries), "{entries}");
+    // A walk that has chosen most blocks stops early, but not before 16,384 entries.
+    assert!((16_384.0..400_000.0).contains(&entries), "{entries}");
     old.expect("SELECT count(*) FROM t", "100000");
 }
 
