@@ -19,6 +19,16 @@ fn swatch(side: usize) -> impl Fn((i32, i32)) -> Rectangle<(i32, i32)> {
     move |(x, y)| Rectangle::new([(x, y - 5), (x + 14, y + 5)], COLORS[side].filled())
 }
 
+fn legend<'a, 'b: 'a>(chart: &mut ChartContext<'a, SVGBackend<'b>, impl CoordTranslate>) {
+    chart
+        .configure_series_labels()
+        .position(SeriesLabelPosition::UpperLeft)
+        .label_font(FONT)
+        .background_style(WHITE)
+        .draw()
+        .unwrap();
+}
+
 /// Each group has the seconds of pg_ttl, of the best batched SQL, and of SQL that never waits.
 pub fn drain(file: &Path, groups: &[(String, [f64; 3])]) {
     let (canvas, longest) = (canvas(file), groups.iter().flat_map(|group| group.1).fold(0.0, f64::max));
@@ -47,13 +57,7 @@ pub fn drain(file: &Path, groups: &[(String, [f64; 3])]) {
             .draw_series(bars.map(|(x, y)| Text::new(format!("{y:.2}"), (x + 0.04, y + longest * 0.07), FONT)))
             .unwrap();
     }
-    chart
-        .configure_series_labels()
-        .position(SeriesLabelPosition::UpperLeft)
-        .label_font(FONT)
-        .background_style(WHITE)
-        .draw()
-        .unwrap();
+    legend(&mut chart);
 }
 
 /// Each series is latencies in milliseconds.
@@ -91,11 +95,5 @@ pub fn latency(file: &Path, series: Vec<(&str, Vec<f64>)>) {
             .label(label)
             .legend(swatch(side));
     }
-    chart
-        .configure_series_labels()
-        .position(SeriesLabelPosition::UpperLeft)
-        .label_font(FONT)
-        .background_style(WHITE)
-        .draw()
-        .unwrap();
+    legend(&mut chart);
 }

@@ -2,7 +2,8 @@
 //!
 //! It would fire deferred ones at commit, as whoever commits, and it cannot fire some of a transaction's deferred
 //! triggers without the rest. So during an expiry each statement's private copy of such a trigger is made immediate and
-//! given a function that only notes the event. The notes are played back when the expiry ends, still as the owner.
+//! given a function that only notes the event. The notes are played back when the expiry ends, as the owner or as
+//! the lesser role that caused them.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -71,11 +72,14 @@ pub unsafe fn intercept(target: *mut ResultRelInfo) -> bool {
         let trigger = &mut *all.triggers.add(index);
         any |= std::mem::take(&mut trigger.tgdeferrable);
         if std::mem::take(&mut trigger.tginitdeferred) && stores_rows {
-            let function = &mut *(*target).ri_TrigFunctions.add(index);
-            (function.fn_addr, function.fn_oid, function.fn_stats) = (Some(note as _), trigger.tgfoid, OURS);
+            stand_in(&mut *(*target).ri_TrigFunctions.add(index), trigger, Some(note as _));
         }
     }
     any
+}
+
+fn stand_in(function: &mut pg_sys::FmgrInfo, trigger: &pg_sys::Trigger, ours: pg_sys::PGFunction) {
+    (function.fn_addr, function.fn_oid, function.fn_stats) = (ours, trigger.tgfoid, OURS);
 }
 
 /// The current role, if what it sets off would gain rights by running as the owner of the expiring rows.
@@ -90,7 +94,7 @@ pub unsafe fn fire_as(target: *mut ResultRelInfo, role: Oid) {
     for index in 0..all.numtriggers as usize {
         let (trigger, function) = (&*all.triggers.add(index), &mut *(*target).ri_TrigFunctions.add(index));
         if !trigger.tgisinternal && function.fn_oid == Oid::INVALID {
-            (function.fn_addr, function.fn_oid, function.fn_stats) = (Some(call_now as _), trigger.tgfoid, OURS);
+            stand_in(function, trigger, Some(call_now as _));
         }
         if function.fn_stats == OURS && function.fn_extra.is_null() {
             function.fn_extra = std::ptr::without_provenance_mut(role.to_u32() as usize);

@@ -48,6 +48,18 @@ pub(super) unsafe fn scan(
     pg_sys::systable_endscan(scan);
 }
 
+unsafe fn scan_catalog(
+    catalog: Oid,
+    index: Oid,
+    keys: &[(i16, Oid)],
+    snapshot: pg_sys::Snapshot,
+    visit: impl FnMut(&Row),
+) {
+    let relation = pg_sys::table_open(catalog, pg_sys::AccessShareLock as i32);
+    scan(relation, index, keys, snapshot, visit);
+    pg_sys::table_close(relation, pg_sys::AccessShareLock as i32);
+}
+
 /// `read` must know the catalog's columns.
 unsafe fn select<T>(
     lookup: Lookup,
@@ -55,10 +67,9 @@ unsafe fn select<T>(
     snapshot: pg_sys::Snapshot,
     mut read: impl FnMut(&Row) -> T,
 ) -> Vec<T> {
-    let catalog = pg_sys::table_open(lookup.0, pg_sys::AccessShareLock as i32);
     let mut found = Vec::new();
-    scan(catalog, lookup.1, value.map(|value| (lookup.2, value)).as_slice(), snapshot, |row| found.push(read(row)));
-    pg_sys::table_close(catalog, pg_sys::AccessShareLock as i32);
+    let key = value.map(|value| (lookup.2, value));
+    scan_catalog(lookup.0, lookup.1, key.as_slice(), snapshot, |row| found.push(read(row)));
     found
 }
 
@@ -227,11 +238,9 @@ pub fn has_temporary_code() -> bool {
     unsafe {
         pg_sys::GetTempNamespaceState(&mut schema, &mut toast);
         if schema != Oid::INVALID {
-            let catalog = pg_sys::table_open(oid(2608), pg_sys::AccessShareLock as i32);
-            scan(catalog, oid(2674), &[(4, pg_sys::NamespaceRelationId), (5, schema)], null_mut(), |row| {
+            scan_catalog(oid(2608), oid(2674), &[(4, pg_sys::NamespaceRelationId), (5, schema)], null_mut(), |row| {
                 found |= matches!(row.get(1), Some(pg_sys::TypeRelationId | pg_sys::ProcedureRelationId))
             });
-            pg_sys::table_close(catalog, pg_sys::AccessShareLock as i32);
         }
     }
     found
