@@ -4,11 +4,15 @@
 
 mod cluster;
 mod conn;
+mod cores;
+mod skip;
 
 use std::time::{Duration, Instant};
 
 pub use cluster::{checked, server_major, Cluster};
 pub use conn::{Conn, Pending};
+pub use cores::{heavy, timed};
+pub use skip::skipped;
 
 /// How long a test waits for something that should happen by itself.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -1,13 +1,13 @@
 //! What PostgreSQL 17 and 18 add.
 
-use pg_ttl_tests::{server_major, Cluster, Conn};
+use pg_ttl_tests::{server_major, skipped, Cluster, Conn};
 
 use crate::operations::{backdated, stored_rows};
 
 /// A cluster, unless the server is older than `major`.
 fn since(major: u32) -> Option<Cluster> {
     if server_major() < major {
-        println!("skipped: needs PostgreSQL {major}");
+        skipped(&format!("PostgreSQL {major}"));
         return None;
     }
     Some(Cluster::start())

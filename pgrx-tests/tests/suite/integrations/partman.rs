@@ -1,6 +1,6 @@
 //! A table whose partitions pg_partman makes and retires.
 
-use pg_ttl_tests::Cluster;
+use pg_ttl_tests::{skipped, Cluster};
 
 use crate::operations::{await_reaper, backdated, state_of};
 
@@ -10,8 +10,7 @@ fn partitions_that_pg_partman_makes_are_covered_and_those_it_retires_are_let_go(
     let mut db = cluster.connect();
     // Version 5 changed the arguments of create_parent.
     if db.rows("SELECT FROM pg_available_extensions WHERE name = 'pg_partman' AND default_version ~ '^4'").is_empty() {
-        println!("skipped: this server does not have pg_partman 4");
-        return;
+        return skipped("pg_partman");
     }
     db.run(
         "CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman;

@@ -113,7 +113,7 @@ fn pgoutput_brackets_an_expirys_deletes_with_messages() {
 fn wal2json_brackets_an_expirys_deletes_with_messages() {
     let bindir = std::env::var("PG_TTL_BINDIR").unwrap();
     if !std::path::Path::new(&bindir).join("../lib/wal2json.so").exists() {
-        return println!("skipped: this server has no wal2json");
+        return pg_ttl_tests::skipped("wal2json");
     }
     let changes = "SELECT coalesce((change->>'content')::json->>'expiry', 'D')
         FROM pg_logical_slot_get_changes('s', NULL, NULL, 'format-version', '2'), CAST(data AS json) AS change
