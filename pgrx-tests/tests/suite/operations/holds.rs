@@ -1,6 +1,6 @@
 //! A mistaken policy loses nothing if it is noticed within `ttl.hold_period`.
 
-use pg_ttl_tests::{Cluster, Conn};
+use pg_ttl_tests::{timed, Cluster, Conn};
 
 use super::{assert_mentions, await_reaper, backdated, refused, state_of};
 
@@ -93,6 +93,7 @@ fn only_a_change_that_puts_rows_at_stake_is_held() {
 
 #[test]
 fn a_hold_ends_by_itself_or_on_request_or_never_starts() {
+    let _quiet = timed();
     let cluster = Cluster::start();
     let ways = [
         ("SET ttl.hold_period = '2s'", "held", ""),

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
-use pg_ttl_tests::Cluster;
+use pg_ttl_tests::{heavy, Cluster};
 
 #[test]
 fn ten_thousand_policies_are_all_listed_and_all_served() {
+    let _load = heavy();
     let cluster = Cluster::with(&["autovacuum = off", "shared_buffers = 256MB"]);
     let mut db = cluster.connect();
     db.run("SET client_min_messages = warning");

@@ -5,7 +5,7 @@ mod loopholes;
 use std::io::Write;
 use std::path::PathBuf;
 
-use pg_ttl_tests::Cluster;
+use pg_ttl_tests::{timed, Cluster};
 
 #[test]
 fn without_preloading_the_extension_says_how_to_fix_it_and_stamps_are_still_kept() {
@@ -82,6 +82,7 @@ fn names_and_paths_work_in_a_database_that_is_not_utf8() {
 
 #[test]
 fn a_policy_that_waits_for_a_long_transaction_does_not_keep_others_waiting() {
+    let _quiet = timed();
     let cluster = Cluster::start();
     let (mut holder, mut writer) = (cluster.connect(), cluster.connect());
     holder.run("CREATE TABLE t (id int)");

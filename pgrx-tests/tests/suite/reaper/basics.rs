@@ -1,3 +1,5 @@
+use pg_ttl_tests::timed;
+
 use super::{backlog, cluster, stat, WORKER};
 
 #[test]
@@ -75,6 +77,7 @@ fn a_row_renewed_in_an_open_transaction_survives_and_is_not_waited_for() {
 
 #[test]
 fn a_sliding_lifetime_is_counted_from_the_last_write() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     db.run("CREATE TABLE t (id int); SELECT ttl.expire_after('t', 2); INSERT INTO t VALUES (1), (2)");

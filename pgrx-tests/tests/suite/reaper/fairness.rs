@@ -1,7 +1,10 @@
+use pg_ttl_tests::heavy;
+
 use super::{backlog, cluster, stat, trigger};
 
 #[test]
 fn a_thousand_small_tables_stay_current_beside_a_huge_backlog() {
+    let _load = heavy();
     let cluster = cluster(&["max_locks_per_transaction = 512"]);
     let mut db = cluster.connect();
     backlog(&mut db, "huge", 100_000);

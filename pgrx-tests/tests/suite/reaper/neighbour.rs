@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use pg_ttl_tests::{Cluster, Conn};
+use pg_ttl_tests::{timed, Cluster, Conn};
 
 use super::{backlog, cluster, stat, trigger, WORKER, WORKER_IS_IN_A_TRIGGER};
 
@@ -16,6 +16,7 @@ fn keep_the_worker_busy(db: &mut Conn) {
 
 #[test]
 fn statements_that_need_a_database_alone_succeed_while_it_works() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     keep_the_worker_busy(&mut cluster.create_database("a"));
     let mut db = cluster.connect();
@@ -34,6 +35,7 @@ fn statements_that_need_a_database_alone_succeed_while_it_works() {
 
 #[test]
 fn a_users_ddl_and_row_locks_do_not_wait_for_a_slow_batch() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     keep_the_worker_busy(&mut db);
@@ -61,6 +63,7 @@ fn assert_stops_quickly(cluster: &Cluster) {
 
 #[test]
 fn fast_shutdown_takes_under_two_seconds_inside_a_slow_trigger() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     keep_the_worker_busy(&mut cluster.connect());
     assert_stops_quickly(&cluster);
@@ -68,6 +71,7 @@ fn fast_shutdown_takes_under_two_seconds_inside_a_slow_trigger() {
 
 #[test]
 fn a_missing_synchronous_standby_holds_up_neither_deletion_nor_shutdown() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     backlog(&mut db, "t", 10_000);

@@ -1,3 +1,5 @@
+use pg_ttl_tests::{heavy, timed};
+
 use super::{backlog, cluster, rate, stat, trigger};
 
 const DELETED: &str = "SELECT sum(deleted_rows) FROM ttl.stats";
@@ -9,6 +11,7 @@ fn assert_near(measured: f64, wanted: f64) {
 
 #[test]
 fn a_tables_cap_holds_within_a_tenth_in_small_even_batches() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     backlog(&mut db, "t", 50_000);
@@ -21,6 +24,7 @@ fn a_tables_cap_holds_within_a_tenth_in_small_even_batches() {
 
 #[test]
 fn the_clusters_caps_are_shared_and_follow_a_reload() {
+    let _quiet = timed();
     let cluster = cluster(&["ttl.max_rows_per_second = 1000"]);
     let (mut db, mut other) = (cluster.connect(), cluster.create_database("other"));
     for db in [&mut db, &mut other] {
@@ -44,6 +48,7 @@ fn the_clusters_caps_are_shared_and_follow_a_reload() {
 
 #[test]
 fn it_yields_to_busy_backends_until_they_stop_or_rows_are_late() {
+    let _load = heavy();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     for table in ["patient", "urgent"] {
@@ -69,6 +74,7 @@ fn it_yields_to_busy_backends_until_they_stop_or_rows_are_late() {
 
 #[test]
 fn it_yields_to_many_short_queries_and_still_gets_on() {
+    let _load = heavy();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     backlog(&mut db, "t", 300_000);
@@ -87,6 +93,7 @@ fn it_yields_to_many_short_queries_and_still_gets_on() {
 
 #[test]
 fn it_yields_to_the_wal_that_users_write() {
+    let _quiet = timed();
     let cluster = cluster(&["ttl.max_wal_rate = 1MB"]);
     let mut db = cluster.connect();
     backlog(&mut db, "t", 100_000);
@@ -103,6 +110,7 @@ fn it_yields_to_the_wal_that_users_write() {
 
 #[test]
 fn it_backs_off_while_a_replica_lags() {
+    let _quiet = timed();
     let cluster = cluster(&["ttl.max_replica_lag = '200ms'"]);
     let standby = cluster.standby(&["wal_receiver_status_interval = 1s"]);
     let (mut db, mut replica) = (cluster.connect(), standby.connect());
@@ -119,6 +127,7 @@ fn it_backs_off_while_a_replica_lags() {
 
 #[test]
 fn active_hours_confine_deletion_to_their_window() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     backlog(&mut db, "t", 10);
@@ -135,6 +144,7 @@ fn active_hours_confine_deletion_to_their_window() {
 
 #[test]
 fn batches_are_sized_by_what_their_triggers_cost() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     backlog(&mut db, "t", 300);
@@ -163,6 +173,7 @@ fn an_old_snapshot_does_not_make_batches_read_more() {
 
 #[test]
 fn under_steady_churn_autovacuum_follows_and_the_table_stops_growing() {
+    let _quiet = timed();
     let cluster = cluster(&[
         "autovacuum_naptime = 1s",
         "autovacuum_vacuum_cost_delay = 0",

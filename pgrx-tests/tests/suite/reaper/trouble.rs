@@ -1,9 +1,12 @@
+use pg_ttl_tests::{heavy, timed};
+
 use super::{backlog, cluster, rate, stat, trigger, WORKER};
 
 const NEXT_XID: &str = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint";
 
 #[test]
 fn more_pinned_rows_than_a_batch_holds_do_not_stop_the_rest_or_cause_spinning() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     backlog(&mut db, "t", 5_000);
@@ -35,6 +38,7 @@ fn a_trigger_that_fails_or_spares_rows_blocks_only_those() {
 
 #[test]
 fn a_trigger_that_hangs_on_one_row_holds_up_no_other_row_or_table() {
+    let _quiet = timed();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     backlog(&mut db, "slow", 200);
@@ -84,6 +88,7 @@ fn a_published_table_with_no_replica_identity_is_reported_and_not_deleted_from()
 
 #[test]
 fn a_workers_memory_stays_flat_over_100000_batches_with_failures_among_them() {
+    let _load = heavy();
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     backlog(&mut db, "t", 105_000);
