@@ -3,10 +3,11 @@
 //! Every version of a row is written to a ledger in the same transaction, so the check needs no memory of its own.
 //! `PG_TTL_FAULTS` sets the number of faults and `PG_TTL_SEED` the seed.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::panic::{catch_unwind, AssertUnwindSafe};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use pg_ttl_tests::Conn;
+use pg_ttl_tests::{Cluster, Conn};
 
 use super::cluster;
 
@@ -31,12 +32,12 @@ fn schema(table: &str, policy: &str) -> String {
     )
 }
 
-fn write(conninfo: &str, seed: u64, stop: &AtomicBool) {
+fn write(conninfo: &str, seed: u64, running: &Weak<()>) {
     let mut random = fastrand::Rng::with_seed(seed);
-    while !stop.load(Relaxed) {
+    while running.strong_count() > 0 {
         std::thread::sleep(Duration::from_millis(10));
         let Ok(mut db) = Conn::open(conninfo) else { continue };
-        while !stop.load(Relaxed) {
+        while running.strong_count() > 0 {
             let (table, key) = (["stamped", "dated"][random.usize(..2)], random.u32(..KEYS));
             let at = format!("clock_timestamp() + interval '{} ms'", random.u32(..600));
             let statement = match random.u8(..4) {
@@ -54,21 +55,53 @@ fn write(conninfo: &str, seed: u64, stop: &AtomicBool) {
     }
 }
 
-#[test]
-fn no_live_row_is_lost_no_expired_row_is_left_and_each_is_archived_once() {
-    let (faults, seed) = (setting("PG_TTL_FAULTS", 12), setting("PG_TTL_SEED", 1));
+fn cluster_with_tables() -> Cluster {
     let cluster = cluster(&["deadlock_timeout = 50ms"]);
     let mut db = cluster.connect();
     db.run(&schema("stamped", "expire_after('stamped', 1, 'ttl')"));
     db.run(&schema("dated", "expire_at('dated', 'at', hide_expired => true)"));
     db.run("INSERT INTO stamped (key, ttl) SELECT -g, -1 FROM generate_series(1, 50) g; INSERT INTO dated (key) SELECT -g FROM generate_series(1, 50) g");
+    cluster
+}
 
-    let (stop, conninfo) = (AtomicBool::new(false), cluster.conninfo("postgres", "postgres"));
-    std::thread::scope(|scope| {
-        for writer in 0..3 {
-            let (stop, conninfo) = (&stop, &conninfo);
-            scope.spawn(move || write(conninfo, seed * 10 + writer, stop));
-        }
+/// Runs `faults` beside three writers. A panic tells the writers to stop and does not wait for them, since they may be
+/// stuck in the server until the cluster is dropped.
+fn while_writing(cluster: &Cluster, seed: u64, faults: impl FnOnce()) {
+    let running = Arc::new(());
+    let writers = [0, 1, 2].map(|writer| {
+        let (conninfo, running) = (cluster.conninfo("postgres", "postgres"), Arc::downgrade(&running));
+        std::thread::spawn(move || write(&conninfo, seed * 10 + writer, &running))
+    });
+    faults();
+    drop(running);
+    for writer in writers {
+        writer.join().expect("a writer failed");
+    }
+}
+
+#[test]
+fn a_panic_among_the_faults_stops_the_writers() {
+    let cluster = cluster_with_tables();
+    let await_writers = |count: &str| {
+        let others =
+            "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()";
+        cluster.connect().eventually(others, count);
+    };
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        while_writing(&cluster, 1, || {
+            await_writers("3");
+            panic!("on purpose");
+        })
+    }));
+    assert_eq!(outcome.unwrap_err().downcast_ref(), Some(&"on purpose"));
+    await_writers("0");
+}
+
+#[test]
+fn no_live_row_is_lost_no_expired_row_is_left_and_each_is_archived_once() {
+    let (faults, seed) = (setting("PG_TTL_FAULTS", 12), setting("PG_TTL_SEED", 1));
+    let cluster = cluster_with_tables();
+    while_writing(&cluster, seed, || {
         let mut random = fastrand::Rng::with_seed(seed);
         for fault in 0..faults {
             std::thread::sleep(Duration::from_millis(random.u64(100..900)));
@@ -81,7 +114,6 @@ fn no_live_row_is_lost_no_expired_row_is_left_and_each_is_archived_once() {
                 );
             }
         }
-        stop.store(true, Relaxed);
     });
 
     let mut db = cluster.connect();
