@@ -33,6 +33,11 @@ STAGE=$WORK/$("$PG_CONFIG" | cksum | cut -d' ' -f1)
 BINDIR=$("$PG_CONFIG" --bindir)
 export PGRX_PG_CONFIG_PATH=$STAGE$BINDIR/pg_config
 
+# pgrx's test harness needs this directory, and the bindings are made again at every build unless it has this file.
+export PGRX_HOME=$WORK/pgrx
+mkdir -p "$PGRX_HOME"
+[ -e "$PGRX_HOME/config.toml" ] || echo '[configs]' >"$PGRX_HOME/config.toml"
+
 # conda-forge's PostgreSQL 18 includes xlocale.h, which glibc folded into locale.h.
 mkdir -p "$WORK/include"
 [ -e "$WORK/include/xlocale.h" ] || echo '#include <locale.h>' >"$WORK/include/xlocale.h"

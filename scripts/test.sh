@@ -14,7 +14,7 @@ scripts/install-clients.sh
 export PG_TTL_CLIENTS=$WORK/clients
 
 results=$(mktemp -d -t pg_ttl-XXXXXX)
-export PG_TTL_SKIPS=$results/skips PGRX_HOME=$results/pgrx
+export PG_TTL_SKIPS=$results/skips PG_TTL_TEMPLATE=$results/template
 chmod 755 "$results"
 touch "$results/output" "$PG_TTL_SKIPS"
 
@@ -34,14 +34,14 @@ if [ $# = 0 ]; then
         rm -rf "$WORK/cargo-pgrx/build"
     fi
     copy_server "$STAGE"
-    mkdir "$PGRX_HOME"
+    mkdir "$results/pgrx"
     run_as=()
     if [ "$(id -u)" = 0 ]; then
         need_packages sudo
-        chown nobody "$PGRX_HOME"
+        chown nobody "$results/pgrx"
         run_as=(--runas nobody)
     fi
-    USER=$(id -un) cargo pgrx test "pg$PG_MAJOR" --package pg_ttl --pgdata "$PGRX_HOME" "${run_as[@]}" |
+    USER=$(id -un) cargo pgrx test "pg$PG_MAJOR" --package pg_ttl --pgdata "$results/pgrx" "${run_as[@]}" |
         tee -a "$results/output"
 fi
 

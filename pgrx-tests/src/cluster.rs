@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Once;
 
 use nix::unistd::{geteuid, User};
 use tempfile::TempDir;
@@ -59,8 +60,10 @@ impl Cluster {
     /// A cluster that has not been started yet, run by the programs in `bindir`.
     pub fn init(bindir: &Path, settings: &[&str]) -> Self {
         let cluster = Self::empty(bindir);
-        let options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
-        checked(cluster.tool("initdb").args(options));
+        match std::env::var_os("PG_TTL_TEMPLATE") {
+            Some(template) if bindir == default_bindir() => cluster.copy_template(template.as_ref()),
+            _ => cluster.initdb(),
+        }
         cluster.append_settings(&[
             "listen_addresses = ''",
             "shared_preload_libraries = 'pg_ttl'",
@@ -80,6 +83,22 @@ impl Cluster {
             std::os::unix::fs::chown(&dir, Some(user.uid.as_raw()), Some(user.gid.as_raw())).unwrap();
         }
         Self { dir, bindir: bindir.to_owned() }
+    }
+
+    fn initdb(&self) {
+        let options = ["-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
+        checked(self.tool("initdb").args(options));
+    }
+
+    /// initdb costs more than most tests, so it runs once and its result is kept at `template`.
+    fn copy_template(&self, template: &Path) {
+        static MADE: Once = Once::new();
+        MADE.call_once_force(|_| {
+            let first = Self::empty(&self.bindir);
+            first.initdb();
+            checked(Command::new("mv").arg(first.data_dir()).arg(template));
+        });
+        checked(Command::new("cp").arg("-a").arg(template).arg(self.data_dir()));
     }
 
     fn claim_socket(&self, settings: &[&str]) {
