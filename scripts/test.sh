@@ -41,8 +41,9 @@ if [ $# = 0 ]; then
         chown nobody "$results/pgrx"
         run_as=(--runas nobody)
     fi
-    USER=$(id -un) cargo pgrx test "pg$PG_MAJOR" --package pg_ttl --pgdata "$results/pgrx" "${run_as[@]}" |
-        tee -a "$results/output"
+    # These tests share one database and its table names, so two at once can deadlock.
+    RUST_TEST_THREADS=1 USER=$(id -un) cargo pgrx test "pg$PG_MAJOR" --package pg_ttl \
+        --pgdata "$results/pgrx" "${run_as[@]}" | tee -a "$results/output"
 fi
 
 stage_extension dev
