@@ -3,15 +3,18 @@
 //! Imports run one way: `api, ddl → hide, reaper → expire → catalog, stats, settings → pg → domain`.
 
 mod api;
+mod base;
 mod catalog;
 mod ddl;
 mod domain;
+mod engine;
 mod expire;
 mod hide;
 mod pg;
+mod policy;
 mod reaper;
 mod settings;
-mod stats;
+mod shared;
 #[cfg(any(test, feature = "pg_test"))]
 mod tests;
 
@@ -31,7 +34,7 @@ pub extern "C-unwind" fn _PG_init() {
     // pg_upgrade loads the library late, and so does a trigger on a server that no longer preloads it. Stamps are then
     // still kept, and nothing is hidden or deleted.
     if pg::session::is_preloading() {
-        stats::install();
+        shared::install();
         hide::install();
         ddl::install();
         reaper::install();

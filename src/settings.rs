@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::domain::time::{Micros, Span};
+use crate::base::time::{Micros, Span};
 use crate::pg::global::Global;
 use crate::pg::guc::{self, Flag, Int, Interval, Scope};
 use crate::pg::{clock, identity, session, Oid};

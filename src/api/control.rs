@@ -2,20 +2,20 @@
 
 use std::cell::Cell;
 
-use super::change::{announce_return, lock_tables};
-use super::{check_not_inherited, check_owner, covering_policy, owned_table, policy_to_change, table_to_change};
+use super::{check_not_inherited, check_owner, owned_table, policy_to_change, table_to_change};
+use crate::base::error::{rows, Code, Error, Result};
+use crate::base::time::SECOND;
 use crate::catalog::{archive, family, health, status, triggers, Binding, Extension};
-use crate::ddl::setup;
-use crate::domain::error::{rows, Code, Error, Result};
 use crate::domain::status::{Action, Pause};
-use crate::domain::time::SECOND;
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::global::Finally;
 use crate::pg::lock::{self, Mode};
 use crate::pg::{clock, error, identity, syscat, Oid};
+use crate::policy::change::{announce_return, lock_tables};
+use crate::policy::setup;
 use crate::reaper;
-use crate::stats;
-use crate::stats::table::{self, Counters, Tally, Text};
+use crate::shared;
+use crate::shared::table::{self, Counters, Tally, Text};
 
 fn disable(call: &Call) -> Result<()> {
     let (table, extension) = (table_to_change(call)?, Extension::require()?);
@@ -65,11 +65,11 @@ fn reap(call: &Call) -> Result<u64> {
     let table = owned_table(call)?;
     let most = u64::try_from(call.get::<i64>(1).unwrap_or(i64::MAX))
         .map_err(|_| Error::bad_argument("max_rows must not be negative"))?;
-    let root = covering_policy(table)?.root;
+    let root = Binding::require(table)?.root;
     check_owner(root)?;
     lock::policy_for_use(root, true);
     let leaves = family::leaves(&family::locked_members(table, Mode::RowExclusive))?;
-    check_owner(covering_policy(table)?.root)?;
+    check_owner(Binding::require(table)?.root)?;
 
     let started_at = clock::wall();
     let tally = Cell::new(Tally { started_at, failed: true, ..Tally::default() });
@@ -107,10 +107,10 @@ fn reap(call: &Call) -> Result<u64> {
 
 /// Of one table, or of all that the caller owns.
 fn reset_stats(call: &Call) -> Result<()> {
-    stats::require_preloaded()?;
+    shared::require_preloaded()?;
     let roots: Vec<Oid> = match call.get(0) {
         Some(table) => vec![check_owner(table)
-            .and_then(|()| covering_policy(table))
+            .and_then(|()| Binding::require(table))
             .and_then(|own| check_not_inherited(&own, Code::WRONG_STATE).map(|()| table))?],
         None => super::views::policy_tables()?
             .into_iter()

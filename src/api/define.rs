@@ -2,18 +2,19 @@
 
 use std::rc::Rc;
 
-use super::change::Change;
-use super::{check_not_inherited, columns, table_to_change};
+use super::{check_not_inherited, table_to_change};
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::{Span, SECOND};
 use crate::catalog::Binding;
 use crate::domain::duration;
-use crate::domain::error::{Code, Error, Result};
 use crate::domain::policy::Policy;
 use crate::domain::rule::{EpochUnit, Kind};
-use crate::domain::time::{Span, SECOND};
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::datum::Name;
 use crate::pg::zone::TimeZone;
 use crate::pg::{syscat, Oid};
+use crate::policy::change::Change;
+use crate::policy::columns;
 
 const MOST_PATH_STEPS: usize = 32;
 const MOST_PATH_BYTES: usize = 1024;

@@ -2,12 +2,11 @@
 
 use std::rc::Rc;
 
-use super::covering_policy;
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::{Micros, Span, DAY, NEVER};
 use crate::catalog::{family, Binding};
 use crate::domain::duration;
-use crate::domain::error::{Code, Error, Result};
 use crate::domain::rule::{Lifetime, Time};
-use crate::domain::time::{Micros, Span, DAY, NEVER};
 use crate::expire::survey;
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::heap::BlockReader;
@@ -34,7 +33,7 @@ fn readable_leaves(call: &Call) -> Result<Vec<Rc<Binding>>> {
         return Err(denied());
     }
     let members = family::locked_members(table, Mode::AccessShare);
-    if !may_inspect(&*covering_policy(table)?) {
+    if !may_inspect(&*Binding::require(table)?) {
         return Err(denied().detail("This needs the right to read the policy's columns in every row."));
     }
     family::leaves(&members)

@@ -1,7 +1,5 @@
 //! The SQL functions. `sql/functions.sql` declares them, and arguments are read by their position there.
 
-mod change;
-mod columns;
 mod control;
 mod define;
 mod inspect;
@@ -11,14 +9,14 @@ mod views;
 
 use std::rc::Rc;
 
+use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, status, Binding};
-use crate::domain::error::{Code, Error, Result};
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::{identity, session, syscat, Oid};
-use crate::stats;
+use crate::shared;
 
 fn require_preloaded(_: &Call) -> Result<()> {
-    stats::require_preloaded()
+    shared::require_preloaded()
 }
 
 sql_functions!(require_preloaded);
@@ -32,7 +30,7 @@ fn check_owner(table: Oid) -> Result<()> {
 
 /// The first argument, for a function that writes.
 fn owned_table(call: &Call) -> Result<Oid> {
-    stats::require_preloaded()?;
+    shared::require_preloaded()?;
     let table = call.require(0, "table_name")?;
     family::check_kind(table)?;
     check_owner(table)?;
@@ -47,13 +45,6 @@ fn table_to_change(call: &Call) -> Result<Oid> {
     owned_table(call)
 }
 
-fn covering_policy(table: Oid) -> Result<Rc<Binding>> {
-    Binding::of(table)?.ok_or_else(|| {
-        Error::new(Code::NO_SUCH_OBJECT, format!("table \"{}\" has no TTL policy", syscat::name(table)))
-            .hint("Set one with ttl.expire_after() or ttl.expire_at().")
-    })
-}
-
 fn check_not_inherited(binding: &Binding, code: Code) -> Result<()> {
     if binding.root == binding.table {
         return Ok(());
@@ -64,7 +55,7 @@ fn check_not_inherited(binding: &Binding, code: Code) -> Result<()> {
 }
 
 fn policy_to_change(call: &Call) -> Result<Rc<Binding>> {
-    let binding = covering_policy(table_to_change(call)?)?;
+    let binding = Binding::require(table_to_change(call)?)?;
     check_not_inherited(&binding, Code::WRONG_STATE)?;
     Ok(binding)
 }

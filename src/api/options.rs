@@ -2,15 +2,14 @@
 
 use std::rc::Rc;
 
-use super::change::Change;
-use super::{columns, policy_to_change};
+use super::policy_to_change;
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::{Span, SECOND};
 use crate::catalog::{archive, Binding};
 use crate::domain::duration;
-use crate::domain::error::{Code, Error, Result};
 use crate::domain::hours::Hours;
 use crate::domain::policy::{Options, Policy, MAX_BATCH_SIZE};
 use crate::domain::rule::Kind;
-use crate::domain::time::{Span, SECOND};
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::RowSet;
@@ -18,6 +17,8 @@ use crate::pg::syscat::{self, Class, Column};
 use crate::pg::table::Table;
 use crate::pg::zone::TimeZone;
 use crate::pg::{error, identity, text, Oid};
+use crate::policy::change::Change;
+use crate::policy::columns;
 
 fn in_range(name: &str, value: Option<i64>, least: i64, most: i64) -> Result<Option<i64>> {
     match value {

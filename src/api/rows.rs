@@ -1,9 +1,9 @@
 //! The clock and the row functions.
 
+use crate::base::error::Result;
+use crate::base::time::{Micros, Span, NEVER};
 use crate::catalog::Binding;
-use crate::domain::error::Result;
-use crate::domain::time::{Micros, Span, NEVER};
-use crate::pg::arguments::Arguments;
+use crate::engine::rule::arguments::Arguments;
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::{heap, identity};
 use crate::settings;

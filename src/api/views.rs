@@ -2,25 +2,25 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use crate::base::error::Result;
+use crate::base::time::{Micros, Span, NEVER};
 use crate::catalog::{archive, family, health, status, Binding, Extension};
-use crate::domain::error::Result;
 use crate::domain::status::{Action, Operation, State};
-use crate::domain::time::{Micros, Span, NEVER};
 use crate::expire::survey;
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::datum::ToSql;
 use crate::pg::syscat::Trigger;
 use crate::pg::{identity, session, sql, Oid};
 use crate::settings;
-use crate::stats::watch::Watch;
-use crate::stats::{self, slot, table};
+use crate::shared::watch::Watch;
+use crate::shared::{self, slot, table};
 
 fn may_see(table: Oid) -> bool {
     identity::is_monitor() || identity::owns(identity::current_role(), table) || identity::may_read(table, &[])
 }
 
 fn visible_table(call: &Call) -> Result<Option<Oid>> {
-    stats::require_preloaded()?;
+    shared::require_preloaded()?;
     Ok(call.get(0).filter(|&table| may_see(table)))
 }
 
@@ -194,8 +194,8 @@ fn rows_indexed(pid: i32, most: u64) -> u64 {
 }
 
 fn workers(call: &Call) -> Result<()> {
-    stats::require_preloaded()?;
-    let (result, shared) = (call.rows(), stats::shared());
+    shared::require_preloaded()?;
+    let (result, shared) = (call.rows(), shared::shared());
     for process in [&shared.launcher].into_iter().chain(&shared.slots) {
         let (pid, database, table) =
             (process.pid.load(SeqCst), Some(process.database()).filter(|&oid| oid != Oid::INVALID), process.table());
@@ -218,8 +218,8 @@ fn workers(call: &Call) -> Result<()> {
 
 /// What keeps the reaper from running, in the words of `ttl.check`.
 fn reaper_problem(_: &Call) -> Result<Option<&'static str>> {
-    stats::require_preloaded()?;
-    let no_process = stats::shared().launcher.pid.load(SeqCst) == 0 || stats::shared().starved.load(SeqCst);
+    shared::require_preloaded()?;
+    let no_process = shared::shared().launcher.pid.load(SeqCst) == 0 || shared::shared().starved.load(SeqCst);
     Ok(match (session::is_standby(), settings::REAPER_ENABLED.get(), no_process) {
         (false, false, _) => Some("reaper_off"),
         (false, true, true) => Some("no_worker_slot"),

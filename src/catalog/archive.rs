@@ -1,7 +1,7 @@
 //! The table that receives expired rows.
 
 use super::Binding;
-use crate::domain::error::{Code, Error, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::domain::policy::Options;
 use crate::pg::syscat::{self, Class, Column};
 use crate::pg::{identity, sql, text, Oid};

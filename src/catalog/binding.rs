@@ -6,14 +6,14 @@ use std::rc::Rc;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{index, status, Extension};
-use crate::domain::error::{Code, Error, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::domain::policy::Policy;
 use crate::domain::rule::Rule;
 use crate::domain::status::{Baseline, Hold};
-use crate::pg::btree::ExpiryIndex;
+use crate::engine::find::btree::ExpiryIndex;
+use crate::engine::write::keys::Key;
 use crate::pg::global::Global;
 use crate::pg::heap::RowReader;
-use crate::pg::keys::Key;
 use crate::pg::syscat::{self, Class, Column, Trigger};
 use crate::pg::{text, Oid};
 
@@ -66,6 +66,14 @@ impl Binding {
             BINDINGS.borrow_mut().insert(table, binding.clone());
         }
         Ok(binding)
+    }
+
+    /// The same, for a table that must have one.
+    pub fn require(table: Oid) -> Result<Rc<Self>> {
+        Self::of(table)?.ok_or_else(|| {
+            Error::new(Code::NO_SUCH_OBJECT, format!("table \"{}\" has no TTL policy", syscat::name(table)))
+                .hint("Set one with ttl.expire_after() or ttl.expire_at().")
+        })
     }
 
     /// The table's own policy.

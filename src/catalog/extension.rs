@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use crate::domain::error::{Code, Error, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::pg::global::Global;
 use crate::pg::store::Store;
 use crate::pg::{syscat, Oid};

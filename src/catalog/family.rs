@@ -5,8 +5,8 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::Binding;
-use crate::domain::error::{Code, Error, Result};
-use crate::domain::time::MILLISECOND;
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::MILLISECOND;
 use crate::pg::lock::{self, Mode};
 use crate::pg::syscat::{self, Class};
 use crate::pg::table::Table;

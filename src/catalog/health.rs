@@ -1,7 +1,7 @@
 //! A policy's state: its status, unless something that it needs is gone.
 
 use super::{archive, family, index, Binding};
-use crate::domain::error::Result;
+use crate::base::error::Result;
 use crate::domain::status::{Action, State, Status};
 use crate::pg::{clock, syscat};
 

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::{triggers, Binding, Extension};
-use crate::pg::btree::ExpiryIndex;
+use crate::engine::find::btree::ExpiryIndex;
 use crate::pg::global::Global;
 use crate::pg::syscat::{self, Index, Leading};
 use crate::pg::{identity, objects, sql, text, Oid};

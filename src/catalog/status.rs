@@ -3,7 +3,7 @@
 use super::{family, Extension};
 use crate::domain::status::Status;
 use crate::pg::{clock, lock, Oid};
-use crate::stats;
+use crate::shared;
 
 fn parse(text: &str) -> Status {
     serde_json::from_str(text).unwrap_or_else(|_| Status::restored())
@@ -35,13 +35,13 @@ pub fn update<R>(extension: Extension, root: Oid, change: impl FnOnce(&mut Statu
         family::invalidate(root);
     }
     extension.statuses.put(root, Some(&serde_json::to_string(&status).expect("a status is plain data")));
-    stats::commit::announce_roster();
+    shared::commit::announce_roster();
     result
 }
 
 /// For a policy that is going, with its table or alone. Either takes the table's strongest lock.
 pub fn remove(extension: Extension, root: Oid) {
     extension.statuses.put(root, None);
-    stats::commit::forget_table(root);
-    stats::commit::announce_roster();
+    shared::commit::forget_table(root);
+    shared::commit::announce_roster();
 }

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::{family, Extension};
-use crate::domain::error::{Code, Error, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::domain::policy::Policy;
 use crate::pg::global::Global;
 use crate::pg::syscat::{self, Class, Trigger};

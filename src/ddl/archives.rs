@@ -1,7 +1,7 @@
 //! A policy names its archive table, so the name has to follow a rename.
 
+use crate::base::error::Result;
 use crate::catalog::{archive, status, triggers, Binding, Extension};
-use crate::domain::error::Result;
 use crate::domain::policy::Policy;
 use crate::pg::syscat::{self, Trigger};
 use crate::pg::{text, xact, Oid};

@@ -3,8 +3,8 @@
 use crate::pg::lock::{self, Mode};
 use crate::pg::utility::Utility;
 use crate::pg::Oid;
-use crate::stats::watch::Watch;
-use crate::stats::{commit, slot};
+use crate::shared::watch::Watch;
+use crate::shared::{commit, slot};
 
 /// Sends our processes out of a database that the statement needs to itself. The statement waits for them to go.
 pub fn run(exclusive: Option<(Oid, Mode)>, utility: Utility) {

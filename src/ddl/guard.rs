@@ -1,8 +1,8 @@
 //! DDL that would break a policy, or make one behind the owner's back.
 
 use super::archives;
+use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, triggers, Binding, Extension, SCHEMA};
-use crate::domain::error::{Code, Error, Result};
 use crate::pg::lock::Mode;
 use crate::pg::syscat::{self, Trigger};
 use crate::pg::{identity, session, text, xact, Oid};

@@ -3,21 +3,21 @@
 mod archives;
 mod databases;
 mod guard;
-pub mod setup;
-pub mod subscriptions;
 
 use std::cell::RefCell;
 
+use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, index, status, triggers, Binding, Extension};
-use crate::domain::error::{Code, Error, Result};
+use crate::engine::plan::purpose;
 use crate::pg::error::OrRaise;
 use crate::pg::global::{Finally, Global};
 use crate::pg::objects::{self, Change, Observer};
 use crate::pg::syscat::{Class, Trigger};
 use crate::pg::utility::{self, Handler, Statement, Utility};
-use crate::pg::{purpose, session, xact, Oid};
-use crate::stats::watch::Watch;
-use crate::{hide, stats};
+use crate::pg::{session, xact, Oid};
+use crate::policy::{replicas, setup};
+use crate::shared::watch::Watch;
+use crate::{hide, shared};
 
 /// What a statement has done to a table, to be looked at once it has finished.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -63,7 +63,7 @@ fn handle(extension: Extension, statement: Statement, mut utility: Utility) -> R
         }
         // Its definition has no rows, and scripts that refresh every materialized view are common.
         Statement::Refresh(Some(view)) if view == extension.statuses.relation => Ok(()),
-        Statement::Subscription => subscriptions::run(extension, utility),
+        Statement::Subscription => replicas::run(extension, utility),
         Statement::Rename(schema) => {
             guard::check_schema_rename(schema.as_deref())?;
             archives::follow(extension, || watched(extension, || utility.run()))
@@ -90,7 +90,7 @@ fn watched(extension: Extension, run: impl FnOnce()) -> Result<()> {
     let mut events = EVENTS.take().unwrap_or_default();
     drop(restore);
     if Extension::get().is_none() {
-        stats::commit::announce_roster();
+        shared::commit::announce_roster();
         return Ok(());
     }
     if events.is_empty() {
@@ -113,7 +113,7 @@ fn follow(extension: Extension, event: Event, table: Oid) -> Result<()> {
         Event::TriggerChanged => triggers::keep_last(extension, table)?,
         Event::TriggerEnabled => triggers::keep_always(extension, table),
     }
-    stats::commit::announce_roster();
+    shared::commit::announce_roster();
     Ok(())
 }
 

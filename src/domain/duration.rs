@@ -1,7 +1,7 @@
 //! Durations as callers write them: a number of seconds, an interval, or text that spells either.
 
-use super::error::{Error, Result};
-use super::time::{Micros, Span, MAX_SECONDS, SECOND};
+use crate::base::error::{Error, Result};
+use crate::base::time::{Micros, Span, MAX_SECONDS, SECOND};
 
 pub fn from_seconds(argument: &str, seconds: f64) -> Result<Span> {
     if seconds.is_nan() {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::time::{Micros, DAY, HOUR, MILLISECOND as MS, MINUTE, SECOND};
+use crate::base::time::{Micros, DAY, HOUR, MILLISECOND as MS, MINUTE, SECOND};
 
 /// Upper bounds. One more bucket takes the rest.
 #[rustfmt::skip]

@@ -2,7 +2,7 @@
 
 use chrono::{NaiveTime, Timelike};
 
-use super::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Hours {

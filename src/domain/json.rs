@@ -6,7 +6,7 @@ use chrono::{DateTime, NaiveDateTime, Timelike};
 use serde_json::value::RawValue;
 
 use super::rule::{EpochUnit, Lifetime, Time};
-use super::time::{Micros, Zone, UNIX_EPOCH};
+use crate::base::time::{Micros, Zone, UNIX_EPOCH};
 
 pub enum Scalar {
     Null,
@@ -74,7 +74,7 @@ fn rfc3339(text: &str, zone: Option<&impl Zone>) -> Option<Micros> {
         return None;
     }
     let shift = chrono::NaiveTime::parse_from_str(&format!("{digits:0<6}"), "%H%M%S").ok()?;
-    let shift = Micros::from(shift.num_seconds_from_midnight()) * super::time::SECOND;
+    let shift = Micros::from(shift.num_seconds_from_midnight()) * crate::base::time::SECOND;
     Some(if offset.starts_with('-') { local + shift } else { local - shift })
 }
 
@@ -101,7 +101,7 @@ impl Node for &RawValue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::time::HOUR;
+    use crate::base::time::HOUR;
 
     struct Eastern;
 

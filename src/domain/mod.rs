@@ -1,7 +1,6 @@
 //! What TTL means, with no PostgreSQL in it. Time is an argument.
 
 pub mod duration;
-pub mod error;
 pub mod foreign_key;
 pub mod histogram;
 pub mod hours;
@@ -11,5 +10,4 @@ pub mod policy;
 pub mod rule;
 pub mod schedule;
 pub mod status;
-pub mod time;
 pub mod trouble;

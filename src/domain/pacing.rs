@@ -1,6 +1,6 @@
 //! How fast the reaper may go: fixed caps, spare capacity and the size of a batch.
 
-use super::time::{Micros, MILLISECOND, SECOND};
+use crate::base::time::{Micros, MILLISECOND, SECOND};
 
 /// What a batch should cost on an idle server.
 pub const BATCH_TIME: Micros = 50 * MILLISECOND;

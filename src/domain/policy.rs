@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Code, Error, Result};
 use super::rule::{Kind, Rule};
-use super::time::{Micros, SECOND};
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::{Micros, SECOND};
 
 const FORMAT: u32 = 1;
 pub const DEFAULT_MAX_DELAY: i64 = 24 * 3600;

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Error, Result};
-use super::time::{self, Micros, Span, MAX_SECONDS, NEVER, SECOND, UNIX_EPOCH};
+use crate::base::error::{Error, Result};
+use crate::base::time::{self, Micros, Span, MAX_SECONDS, NEVER, SECOND, UNIX_EPOCH};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -4,7 +4,7 @@
 //! ranges whose earliest row is up. It cannot find a row written behind it, so after writes a *full* pass follows, at a
 //! distance that grows with what the last one cost.
 
-use super::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
@@ -107,7 +107,7 @@ impl Schedule {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::time::{DAY, HOUR};
+    use crate::base::time::{DAY, HOUR};
 
     const START: Micros = 1000 * DAY;
 

@@ -4,9 +4,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::error::rows;
 use super::rule::Rule;
-use super::time::Micros;
+use crate::base::error::rows;
+use crate::base::time::Micros;
 
 const OPERATIONS_KEPT: usize = 6;
 

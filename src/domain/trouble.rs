@@ -5,7 +5,7 @@
 
 use roaring::RoaringTreemap;
 
-use super::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 
 /// Rows past this many are not remembered, and are met again by a later full pass.
 const MOST_ROWS: u64 = 2_000_000;

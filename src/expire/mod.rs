@@ -4,18 +4,19 @@ pub mod survey;
 
 use serde_json::json;
 
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::Micros;
 use crate::catalog::{archive, Binding};
-use crate::domain::error::{Code, Error, Result};
-use crate::domain::time::Micros;
-use crate::pg::delete::{self, Fate};
+use crate::engine::expiry::cascade;
+use crate::engine::expiry::delete::{self, Fate};
 use crate::pg::heap::{Row, Tid};
 use crate::pg::lock::Mode;
 use crate::pg::sql::RowSet;
 use crate::pg::syscat::{self, Class};
 use crate::pg::table::Table;
-use crate::pg::{cascade, clock, identity, text, xact, Oid};
-use crate::stats::table::Counters;
-use crate::{settings, stats};
+use crate::pg::{clock, identity, text, xact, Oid};
+use crate::shared::table::Counters;
+use crate::{settings, shared};
 
 /// A row version that was found expired, under a snapshot that is still held.
 #[derive(Clone, Copy)]
@@ -122,7 +123,7 @@ impl<'a> Expirer<'a> {
 
 /// Counts deleted rows and announces them, both at commit.
 pub fn record(binding: &Binding, counters: &Counters) {
-    stats::commit::count(binding.root, counters);
+    shared::commit::count(binding.root, counters);
     let rows = counters.delays.total();
     if let Some(channel) = binding.policy.options.notify_channel.as_ref().filter(|_| rows > 0) {
         // The time also keeps the server from folding equal messages of one transaction into one.

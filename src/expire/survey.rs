@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::rc::Rc;
 
+use crate::base::time::{Micros, NEVER};
 use crate::catalog::Binding;
 use crate::domain::status::Hold;
-use crate::domain::time::{Micros, NEVER};
-use crate::pg::btree::Walk;
+use crate::engine::find::btree::Walk;
 use crate::pg::heap::{BlockReader, Row};
 use crate::pg::lock::Mode;
 use crate::pg::table::Table;

@@ -7,17 +7,18 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::Micros;
 use crate::catalog::Binding;
-use crate::domain::error::{Code, Error, Result};
-use crate::domain::time::Micros;
+use crate::engine::expiry::delete::{self, Fate};
+use crate::engine::expiry::executor;
+use crate::engine::rule::arguments::Arguments;
 use crate::expire::{self, Victim};
-use crate::pg::arguments::Arguments;
 use crate::pg::call::{sql_functions, Call};
-use crate::pg::delete::{self, Fate};
 use crate::pg::error::OrRaise;
 use crate::pg::lock::Mode;
 use crate::pg::table::Table;
-use crate::pg::{executor, heap, syscat};
+use crate::pg::{heap, syscat};
 use crate::settings;
 
 struct Children {

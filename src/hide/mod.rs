@@ -6,7 +6,8 @@ mod writes;
 
 pub use reads::export;
 
-use crate::pg::{executor, planner};
+use crate::engine::expiry::executor;
+use crate::engine::plan::planner;
 
 pub fn install() {
     planner::install::<reads::Hiding>();

@@ -4,16 +4,16 @@
 
 use std::rc::Rc;
 
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::Micros;
 use crate::catalog::Binding;
-use crate::domain::error::{Code, Error, Result};
 use crate::domain::foreign_key::KeyQuery;
-use crate::domain::time::Micros;
-use crate::pg::arguments::Arguments;
+use crate::engine::plan::planner::{Condition, Conditions};
+use crate::engine::plan::purpose::{self, Purpose};
+use crate::engine::rule::arguments::Arguments;
 use crate::pg::call::{sql_functions, Call};
 use crate::pg::error::OrRaise;
 use crate::pg::lock::Mode;
-use crate::pg::planner::{Condition, Conditions};
-use crate::pg::purpose::{self, Purpose};
 use crate::pg::table::Table;
 use crate::pg::utility::Utility;
 use crate::pg::{session, syscat, Oid};

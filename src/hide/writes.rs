@@ -2,17 +2,17 @@
 
 use std::rc::Rc;
 
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::{Micros, MAX_SECONDS};
 use crate::catalog::Binding;
-use crate::domain::error::{Code, Error, Result};
 use crate::domain::rule::Lifetime;
-use crate::domain::time::{Micros, MAX_SECONDS};
+use crate::engine::expiry::delete::Fate;
+use crate::engine::write::keys::Key;
+use crate::engine::write::row::{Expressions, TriggerResult, Write};
 use crate::expire::{self, Victim};
 use crate::pg::call::{sql_functions, Call};
-use crate::pg::delete::Fate;
-use crate::pg::keys::Key;
-use crate::pg::write::{Expressions, TriggerResult, Write};
 use crate::pg::{session, syscat};
-use crate::{settings, stats};
+use crate::{settings, shared};
 
 /// What stays the same for all the rows that a statement writes to one table.
 struct Statement {
@@ -31,7 +31,7 @@ impl Statement {
             settings::preserves_modified(binding.table) || settings::preserves_modified(binding.root);
         let sees_stored_rows =
             settings::includes_expired(binding.table) || preserves_stamps && session::is_pg_restore();
-        let frees_keys = binding.policy.hides() && !sees_stored_rows && stats::require_preloaded().is_ok();
+        let frees_keys = binding.policy.hides() && !sees_stored_rows && shared::require_preloaded().is_ok();
         Ok(Some(Self {
             binding,
             preserves_stamps,

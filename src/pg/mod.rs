@@ -4,45 +4,15 @@
 //! rethrown there unchanged. The abort that follows releases locks, pins and memory, so destructors skip that work
 //! while unwinding.
 
-pub mod arguments;
-pub mod btree;
-pub mod call;
-pub mod cascade;
-pub mod clock;
-mod compat;
-pub mod datum;
-mod deferred;
-pub mod delete;
-pub mod error;
-pub mod executor;
-mod ffi;
-pub mod global;
-pub mod guc;
-pub mod heap;
-pub mod identity;
-mod jsonb;
-pub mod keys;
-mod list;
-pub mod load;
-pub mod lock;
-pub mod memory;
-pub mod objects;
-mod page;
-pub mod partition;
-pub mod planner;
-pub mod process;
-pub mod purpose;
-pub mod reader;
-pub mod session;
-pub mod shared;
-pub mod sql;
-pub mod store;
+mod fmgr;
+mod proc;
+mod rel;
+mod sys;
 pub mod syscat;
-pub mod table;
-pub mod text;
-pub mod utility;
-pub mod write;
-pub mod xact;
-pub mod zone;
 
 pub use pgrx::pg_sys::Oid;
+
+pub use self::fmgr::{call, datum};
+pub use self::proc::{clock, guc, identity, load, process, session, shmem, xact, zone};
+pub use self::rel::{heap, lock, objects, sql, store, table, utility};
+pub use self::sys::{compat, error, ffi, global, list, memory, text};

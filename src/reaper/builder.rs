@@ -5,17 +5,17 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::MILLISECOND;
 use crate::catalog::{family, index, status, Binding, Extension};
-use crate::domain::error::{Code, Error, Result};
 use crate::domain::status::{Action, Hold, Operation};
-use crate::domain::time::MILLISECOND;
 use crate::expire::survey;
 use crate::pg::error::{self, OrRaise};
 use crate::pg::process::{self, process_main};
 use crate::pg::table::Table;
 use crate::pg::{clock, lock, sql, syscat, xact, Oid};
-use crate::stats::slot::{Activity, Slot};
-use crate::{settings, stats};
+use crate::shared::slot::{Activity, Slot};
+use crate::{settings, shared};
 
 /// Blocks counted in one transaction.
 const STRIDE: u32 = 4096;
@@ -73,7 +73,7 @@ impl Job {
     }
 
     fn set_progress(&self, rows: u64) {
-        stats::table::update(self.root, |entry| entry.rows_counted = rows);
+        shared::table::update(self.root, |entry| entry.rows_counted = rows);
     }
 
     /// Returns the rows indexed.

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::domain::error::Error;
-use crate::domain::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::base::error::Error;
+use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::pg::memory::Scratch;
 use crate::pg::process::{self, process_main, Child};
 use crate::pg::{clock, error, load, lock, syscat, xact, Oid};
 use crate::settings::{MAX_WORKERS, REAPER_ENABLED};
-use crate::stats::slot::{Activity, Slot, WHEN_ENABLED};
-use crate::stats::watch::{Mark, Watch};
-use crate::stats::{self, shared};
+use crate::shared::slot::{Activity, Slot, WHEN_ENABLED};
+use crate::shared::watch::{Mark, Watch};
+use crate::shared::{self, shared};
 
 /// How long a worker keeps its slot while other databases wait: when it has work, and when it is asleep.
 const TURN: Micros = 500 * MILLISECOND;
@@ -44,7 +44,7 @@ fn launcher(_: usize) {
     let own = &shared().launcher;
     own.assign(Oid::INVALID, false);
     own.claim();
-    stats::table::open();
+    shared::table::open();
     // A launcher that failed may have left processes behind.
     for slot in shared().slots.iter().filter(|slot| slot.database() != Oid::INVALID) {
         slot.ask_to_leave();
@@ -66,7 +66,7 @@ fn launcher(_: usize) {
         process::sleep(10 * MILLISECOND);
         launcher.collect(clock::wall());
     }
-    stats::table::save();
+    shared::table::save();
     own.free();
     process::exit_for_restart();
 }
@@ -123,7 +123,7 @@ impl Launcher {
         let mut known = std::mem::take(&mut self.databases);
         let connectable = all.iter().filter(|database| database.1).map(|database| database.0.to_u32());
         self.databases = connectable.map(|oid| (oid, known.remove(&oid).unwrap_or_default())).collect();
-        stats::table::retain(|owner, _, _| all.iter().any(|database| database.0 == owner));
+        shared::table::retain(|owner, _, _| all.iter().any(|database| database.0 == owner));
     }
 
     /// Returns false if the database or the server cannot take a process now.

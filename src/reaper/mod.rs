@@ -17,10 +17,10 @@ mod roster;
 mod throttle;
 mod worker;
 
-use crate::domain::error::Result;
+use crate::base::error::Result;
 use crate::pg::{guc, process, session, xact};
-use crate::stats;
-use crate::stats::slot::Slot;
+use crate::shared;
+use crate::shared::slot::Slot;
 
 pub fn install() {
     if !session::is_upgrading() {
@@ -30,7 +30,7 @@ pub fn install() {
 
 /// Connects a worker or a builder, and overrides whatever the database's own settings would get wrong for it.
 fn enter(slot: usize, lock_timeout: &str) -> Result<&'static Slot> {
-    let slot = &stats::shared().slots[slot];
+    let slot = &shared::shared().slots[slot];
     process::connect(Some(slot.database()));
     slot.claim();
     xact::bare(|| {

@@ -3,20 +3,20 @@
 use std::rc::Rc;
 
 use super::pass::{Pass, Ranges};
+use crate::base::error::{Error, Result};
+use crate::base::time::NEVER;
 use crate::catalog::Binding;
-use crate::domain::error::{Error, Result};
 use crate::domain::schedule::Reach;
-use crate::domain::time::NEVER;
+use crate::engine::expiry::delete::{self, Fate};
+use crate::engine::find::btree::Walk;
 use crate::expire::{Expirer, Victim};
-use crate::pg::btree::Walk;
-use crate::pg::delete::{self, Fate};
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::Mode;
 use crate::pg::memory::Scratch;
 use crate::pg::table::Table;
 use crate::pg::{session, xact};
-use crate::stats::watch::Watch;
-use crate::{settings, stats};
+use crate::shared::watch::Watch;
+use crate::{settings, shared};
 
 #[derive(Default)]
 pub struct Outcome {
@@ -67,7 +67,7 @@ fn reap_leaf(leaf: &Binding, most: u64, outcome: &mut Outcome, progress: &mut im
         progress(outcome.deleted);
     }
     // What the reaper knows of the table is out of date.
-    stats::commit::announce(Watch::Table(session::database(), leaf.table));
+    shared::commit::announce(Watch::Table(session::database(), leaf.table));
     Ok(())
 }
 

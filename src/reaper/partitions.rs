@@ -2,19 +2,21 @@
 
 use std::cell::Cell;
 
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::{Micros, MINUTE, NEVER, SECOND};
 use crate::catalog::{family, triggers, Binding};
-use crate::domain::error::{Code, Error, Result};
 use crate::domain::histogram::Histogram;
-use crate::domain::time::{Micros, MINUTE, NEVER, SECOND};
+use crate::engine::expiry::delete;
+use crate::engine::find::partition;
 use crate::expire::{self, survey::SAMPLE_BLOCKS};
 use crate::pg::global::Global;
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
 use crate::pg::syscat::{self, Class, Trigger};
 use crate::pg::table::Table;
-use crate::pg::{clock, delete, guc, identity, objects, partition, sql, xact, Oid};
-use crate::stats::commit;
-use crate::stats::table::Counters;
+use crate::pg::{clock, guc, identity, objects, sql, xact, Oid};
+use crate::shared::commit;
+use crate::shared::table::Counters;
 
 /// After a lock was not to be had: when to ask for one again, and how long that wait is. Users queue behind each
 /// request, so this is shared by all partitions.

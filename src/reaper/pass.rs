@@ -5,11 +5,11 @@
 
 use roaring::RoaringBitmap;
 
+use crate::base::time::{Micros, NEVER};
 use crate::catalog::Binding;
 use crate::domain::schedule::Reach;
-use crate::domain::time::{Micros, NEVER};
+use crate::engine::find::btree::{Position, Walk};
 use crate::expire::Victim;
-use crate::pg::btree::{Position, Walk};
 use crate::pg::clock;
 use crate::pg::heap::{BlockReader, Tid};
 

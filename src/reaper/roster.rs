@@ -6,14 +6,14 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::leaf::Leaf;
+use crate::base::error::Result;
+use crate::base::time::{Micros, NEVER};
 use crate::catalog::{family, status, Binding, Extension};
-use crate::domain::error::Result;
 use crate::domain::pacing::Limit;
 use crate::domain::policy::Policy;
 use crate::domain::status::{State, Status};
-use crate::domain::time::{Micros, NEVER};
 use crate::pg::{clock, session, Oid};
-use crate::stats;
+use crate::shared;
 
 pub struct Family {
     pub root: Oid,
@@ -42,7 +42,7 @@ impl Roster {
         self.changes_at = NEVER;
         let database = session::database();
         let Some(extension) = Extension::get() else {
-            stats::table::retain(|owner, _, _| owner != database);
+            shared::table::retain(|owner, _, _| owner != database);
             return Ok(());
         };
         let (now, mut tables) = (clock::wall(), FxHashSet::default());
@@ -58,9 +58,9 @@ impl Roster {
             }
         }
         // Partitions that are gone leave progress behind. Figures go with their policy.
-        stats::table::retain(|owner, table, entry| {
+        shared::table::retain(|owner, table, entry| {
             if owner == database && !self.families.contains_key(&table.to_u32()) {
-                entry.throttled_by = stats::table::Text::new("");
+                entry.throttled_by = shared::table::Text::new("");
             }
             owner != database || tables.contains(&table) || entry.progress.basis.0 == 0 || entry.counters.last_run != 0
         });
@@ -89,8 +89,8 @@ impl Family {
             revision: status.revision,
             leaves: Vec::new(),
             turn: 0,
-            ready_at: stats::table::update(root, |entry| {
-                entry.throttled_by = stats::table::Text::new("");
+            ready_at: shared::table::update(root, |entry| {
+                entry.throttled_by = shared::table::Text::new("");
                 entry.ready_at
             }),
             throttled_by: None,

@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use super::roster::Family;
+use crate::base::time::{Micros, DAY, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::domain::hours::Hours;
 use crate::domain::pacing::{self, Average, Limit, Load, Pace};
-use crate::domain::time::{Micros, DAY, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::pg::load::Demand;
 use crate::pg::zone::TimeZone;
 use crate::pg::{clock, load, sql, xact};
 use crate::settings;
-use crate::stats::shared;
+use crate::shared::shared;
 
 const SAMPLE_GAP: Micros = 10 * MILLISECOND;
 /// A wait that depends on the load is looked at again this soon, so that it ends when the load does.

@@ -4,16 +4,16 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::roster::{Family, Roster};
 use super::throttle::Throttle;
+use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::domain::pacing::{Limit, BATCH_TIME};
-use crate::domain::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::pg::error::OrRaise;
 use crate::pg::process::{self, process_main};
 use crate::pg::{clock, objects, session, xact, Oid};
 use crate::settings::REAPER_ENABLED;
-use crate::stats;
-use crate::stats::slot::{Activity, Slot, WHEN_ENABLED};
-use crate::stats::table::Text;
-use crate::stats::watch::{Mark, Watch};
+use crate::shared;
+use crate::shared::slot::{Activity, Slot, WHEN_ENABLED};
+use crate::shared::table::Text;
+use crate::shared::watch::{Mark, Watch};
 
 /// A worker with nothing due this soon gives its process back, once it has been idle for `LINGER`.
 const HORIZON: Micros = MINUTE;
@@ -42,7 +42,7 @@ struct Worker {
 fn worker(slot: usize) {
     let slot = super::enter(slot, "5ms").or_raise();
     let (database, now) = (session::database(), clock::wall());
-    let (any_table_mark, turn) = stats::table::update(Oid::INVALID, |entry| entry.handover);
+    let (any_table_mark, turn) = shared::table::update(Oid::INVALID, |entry| entry.handover);
     let mut worker = Worker {
         slot,
         database,
@@ -66,7 +66,7 @@ fn worker(slot: usize) {
         // With the reaper off, a hold's end changes nothing. A reload that is still to come may start a builder.
         let parked = !worker.enabled && !Watch::Roster(database).has_fired(worker.roster_mark);
         if idle || parked || slot.leave.load(SeqCst) {
-            stats::table::update(Oid::INVALID, |entry| entry.handover = (worker.any_table_mark, worker.turn));
+            shared::table::update(Oid::INVALID, |entry| entry.handover = (worker.any_table_mark, worker.turn));
             slot.next_due.store(if parked { WHEN_ENABLED } else { wake_at }, SeqCst);
             slot.mark.store(mark.0, SeqCst);
             return;
@@ -113,7 +113,7 @@ impl Worker {
             self.reload_not_before = now + ((clock::wall() - now) * 10).max(20 * MILLISECOND);
             if self.roster.needs_builder {
                 self.slot.wants_builder.store(true, SeqCst);
-                stats::shared().launcher.bell.ring();
+                shared::shared().launcher.bell.ring();
             }
         }
         let mut wake_at = if stale(self) { self.reload_not_before } else { self.roster.changes_at };
@@ -161,7 +161,7 @@ impl Worker {
             self.slot.report(Activity::Deleting, Some(family.root));
             let usage = family.leaves[at].step(budget, tables);
             self.throttle.charge(family, usage);
-            stats::table::update_existing(family.root, |entry| entry.ready_at = family.ready_at);
+            shared::table::update_existing(family.root, |entry| entry.ready_at = family.ready_at);
             (family.turn, self.turn, self.worked_at, now) =
                 (at + 1, family.root.to_u32(), usage.finished, usage.finished);
             self.after_step(family.leaves[at].oid);
@@ -173,7 +173,7 @@ impl Worker {
 
     fn show_limit(&self, family: &mut Family, limit: Option<Limit>) {
         if std::mem::replace(&mut family.throttled_by, limit) != limit {
-            stats::table::update_existing(family.root, |entry| {
+            shared::table::update_existing(family.root, |entry| {
                 entry.throttled_by = Text::new(limit.map_or("", Limit::name))
             });
         }

@@ -10,7 +10,7 @@ pub struct Column {
     pub number: i16,
     pub name: String,
     pub type_oid: Oid,
-    pub(in crate::pg) declared_modifier: i32,
+    pub declared_modifier: i32,
     /// Of the base type, for a domain.
     pub type_modifier: i32,
     pub generated: bool,

@@ -12,8 +12,8 @@ use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 pub use self::column::Column;
 pub use self::index::{Index, Leading};
 pub use self::trigger::Trigger;
-use super::heap::Row;
-use super::text;
+use crate::pg::heap::Row;
+use crate::pg::text;
 
 const fn oid(value: u32) -> Oid {
     Oid::from_u32(value)
@@ -22,14 +22,14 @@ const fn oid(value: u32) -> Oid {
 /// A catalog, one of its indexes, and the column that leads the index.
 struct Lookup(Oid, Oid, i16);
 
-pub(super) const INHERITS: Oid = oid(2611);
+pub const INHERITS: Oid = oid(2611);
 const PARENTS: Lookup = Lookup(INHERITS, oid(2680), 1);
 const CHILDREN: Lookup = Lookup(INHERITS, oid(2187), 2);
 const FUNCTIONS_OF_SCHEMA: Lookup = Lookup(pg_sys::ProcedureRelationId, oid(2691), 3);
 const SETTINGS_OF_ROLE: Lookup = Lookup(oid(2964), Oid::INVALID, 2);
 
 /// Visits the rows of a catalog-like table that are committed or our own; with no key, all of them.
-pub(super) unsafe fn scan(
+pub unsafe fn scan(
     relation: pg_sys::Relation,
     index: Oid,
     keys: &[(i16, Oid)],
@@ -214,7 +214,7 @@ pub fn children(table: Oid) -> Vec<Oid> {
 }
 
 /// The value that ALTER ROLE and ALTER DATABASE give a setting when `role` connects to this database.
-pub(super) fn role_setting(role: Oid, name: &str) -> Option<String> {
+pub fn role_setting(role: Oid, name: &str) -> Option<String> {
     let prefix = format!("{name}=");
     // SAFETY: the columns of pg_db_role_setting are the database, the role and a text array.
     let mut settings = unsafe {

@@ -1,13 +1,13 @@
 //! The transaction of one step: finds rows, and deletes them.
 
 use super::Leaf;
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::catalog::{status, Binding};
-use crate::domain::error::{Code, Error, Result};
 use crate::domain::schedule::{Method, Reach};
-use crate::domain::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::engine::expiry::delete::Fate;
+use crate::engine::find::btree::Walk;
 use crate::expire::{Expirer, Victim};
-use crate::pg::btree::Walk;
-use crate::pg::delete::Fate;
 use crate::pg::heap::{BlockReader, Tid};
 use crate::pg::lock::{self, Mode};
 use crate::pg::table::Table;
@@ -16,8 +16,8 @@ use crate::reaper::partitions::{self, Dropping};
 use crate::reaper::pass::Pass;
 use crate::reaper::throttle::Budget;
 use crate::settings;
-use crate::stats::table::Progress;
-use crate::stats::watch::Watch;
+use crate::shared::table::Progress;
+use crate::shared::watch::Watch;
 
 /// A batch that runs user code is cancelled after this long. A row that is too slow alone gets more at each try.
 const TIME_LIMIT: Micros = SECOND;

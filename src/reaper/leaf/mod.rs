@@ -5,16 +5,16 @@ mod batch;
 use self::batch::Batch;
 use super::pass::{Pass, Ranges};
 use super::throttle::{Budget, Usage};
-use crate::domain::error::{Code, Error};
+use crate::base::error::{Code, Error};
+use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::domain::pacing::RowCost;
 use crate::domain::schedule::Reach;
-use crate::domain::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::domain::trouble::{Cause, Trouble};
-use crate::pg::delete::{self, Fate};
+use crate::engine::expiry::delete::{self, Fate};
 use crate::pg::{clock, error, lock, session, xact, Oid};
-use crate::stats;
-use crate::stats::table::{Progress, Text};
-use crate::stats::watch::{Mark, Watch};
+use crate::shared;
+use crate::shared::table::{Progress, Text};
+use crate::shared::watch::{Mark, Watch};
 
 pub struct Leaf {
     pub oid: Oid,
@@ -34,7 +34,7 @@ pub struct Leaf {
 
 impl Leaf {
     pub fn resume(oid: Oid, root: Oid, revision: Micros) -> Self {
-        let mut progress = stats::table::update(oid, |entry| entry.progress);
+        let mut progress = shared::table::update(oid, |entry| entry.progress);
         if progress.basis.0 != revision {
             progress = Progress { basis: (revision, 0, 0), oldest: NEVER, ..Progress::default() };
         }
@@ -68,7 +68,7 @@ impl Leaf {
 
     pub fn assume_written(&mut self) {
         self.progress.mark = Mark::default();
-        stats::table::update_existing(self.oid, |entry| entry.progress.mark = Mark::default());
+        shared::table::update_existing(self.oid, |entry| entry.progress.mark = Mark::default());
     }
 
     pub fn oldest(&self) -> Micros {
@@ -181,12 +181,12 @@ impl Leaf {
             progress.blocked_rows = self.trouble.blocked();
             progress.oldest = progress.schedule.next_expiry.min(self.trouble.oldest());
         }
-        stats::table::update(self.oid, |entry| entry.progress = *progress);
+        shared::table::update(self.oid, |entry| entry.progress = *progress);
 
         // A lock that is gone by the second try is not worth a mention.
         let complaint = complaint.filter(|_| !batch.name.is_empty() || self.wait >= 200 * MILLISECOND);
         let mut news = false;
-        stats::table::update(self.root, |entry| {
+        shared::table::update(self.root, |entry| {
             (entry.counters.last_run, entry.counters.busy_time) = (now, entry.counters.busy_time + searching);
             if let Some(complaint) = &complaint {
                 news = now - entry.logged_at > MINUTE;

@@ -1,0 +1,4 @@
+//! find
+
+pub mod btree;
+pub mod partition;

@@ -1,0 +1,4 @@
+//! plan
+
+pub mod planner;
+pub mod purpose;

@@ -1,0 +1,5 @@
+//! rule
+
+pub mod arguments;
+pub mod jsonb;
+pub mod reader;

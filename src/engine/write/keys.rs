@@ -1,0 +1,240 @@
+//! Finds the rows that a new row would collide with in a unique index or an exclusion constraint.
+
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Datum, Oid, Relation};
+
+use crate::engine::find::btree::row_in;
+use crate::engine::write::row::{Expressions, Write};
+use crate::pg::heap::Row;
+use crate::pg::lock::Mode;
+use crate::pg::{compat, list, memory};
+
+const MOST_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
+
+pub struct Key {
+    index: Oid,
+    /// The key's columns, unless it has expressions or a predicate.
+    plain: Option<Vec<i16>>,
+    /// Every column that decides the key, or whether the row has one.
+    inputs: Vec<i16>,
+    /// For each key column, the strategy and function that say two values collide.
+    tests: Vec<(u16, Oid)>,
+}
+
+struct Values([Datum; MOST_COLUMNS], [bool; MOST_COLUMNS]);
+
+impl Values {
+    fn new() -> Self {
+        Self([Datum::from(0); MOST_COLUMNS], [false; MOST_COLUMNS])
+    }
+}
+
+impl Key {
+    pub fn all(write: &Write) -> Vec<Self> {
+        // SAFETY: the table is open, and its indexes are locked as the executor locks them.
+        unsafe {
+            let indexes = list::oids(pg_sys::RelationGetIndexList(write.data.tg_relation)).filter_map(|oid| {
+                let index = pg_sys::index_open(oid, Mode::RowExclusive as i32);
+                let key = Self::of(index, (*(*write.data.tg_relation).rd_att).natts as i16);
+                pg_sys::index_close(index, Mode::RowExclusive as i32);
+                key
+            });
+            indexes.collect()
+        }
+    }
+
+    unsafe fn of(index: Relation, table_columns: i16) -> Option<Self> {
+        let form = &*(*index).rd_index;
+        if !form.indisunique && !form.indisexclusion {
+            return None;
+        }
+        let info = &*pg_sys::BuildIndexInfo(index);
+        let count = info.ii_NumIndexKeyAttrs as usize;
+        let tests = (0..count).map(|i| {
+            if form.indisexclusion {
+                return (*info.ii_ExclusionStrats.add(i), *info.ii_ExclusionProcs.add(i));
+            }
+            let (equal, input) = (pg_sys::BTEqualStrategyNumber as u16, *(*index).rd_opcintype.add(i));
+            (
+                equal,
+                pg_sys::get_opcode(pg_sys::get_opfamily_member(
+                    *(*index).rd_opfamily.add(i),
+                    input,
+                    input,
+                    equal as i16,
+                )),
+            )
+        });
+
+        let columns = &info.ii_IndexAttrNumbers[..count];
+        let mut used = null_mut();
+        pg_sys::pull_varattnos(info.ii_Expressions.cast(), 1, &mut used);
+        pg_sys::pull_varattnos(info.ii_Predicate.cast(), 1, &mut used);
+        // Column 0 is the whole row.
+        let uses =
+            |column: i16| pg_sys::bms_is_member(i32::from(column) - pg_sys::FirstLowInvalidHeapAttributeNumber, used);
+        let inputs =
+            (1..=table_columns).filter(|&column| columns.contains(&column) || uses(column) || uses(0)).collect();
+        let plain = (info.ii_Expressions.is_null() && info.ii_Predicate.is_null()).then(|| columns.to_vec());
+        Some(Self { index: (*index).rd_id, plain, inputs, tests: tests.collect() })
+    }
+
+    pub fn is_set_by(&self, write: &Write, expressions: &Expressions) -> bool {
+        write.replaced().is_none() || self.inputs.iter().any(|&column| write.changes(column, expressions))
+    }
+
+    /// What `expired` makes of each row that holds the new row's key, leaving out those that this statement wrote.
+    ///
+    /// It first waits for transactions that are changing such a row, as the server's own check is about to.
+    pub fn holders<T>(&self, write: &Write, expressions: &Expressions, expired: impl Fn(&Row) -> Option<T>) -> Vec<T> {
+        // SAFETY: this follows check_exclusion_or_unique_constraint.
+        unsafe {
+            let index = pg_sys::index_open(self.index, Mode::RowExclusive as i32);
+            let form = &*(*index).rd_index;
+            let mut values = Values::new();
+            let indexed = form.indisready && self.compute(index, write, expressions, &mut values);
+            let collides = indexed && (form.indnullsnotdistinct || !values.1[..self.tests.len()].contains(&true));
+            let holders = if collides {
+                std::iter::repeat_with(|| self.scan(index, write, expressions, &values, &expired)).flatten().next()
+            } else {
+                None
+            };
+            pg_sys::index_close(index, Mode::RowExclusive as i32);
+            holders.unwrap_or_default()
+        }
+    }
+
+    unsafe fn info(
+        &self,
+        index: Relation,
+        write: &Write,
+        expressions: &Expressions,
+        estate: *mut pg_sys::EState,
+    ) -> *mut pg_sys::IndexInfo {
+        let known = expressions.indexes.borrow().iter().find(|entry| entry.0 == self.index).map(|entry| entry.1);
+        known.unwrap_or_else(|| {
+            let info = memory::within(write.context(), || pg_sys::BuildIndexInfo(index));
+            (*info).ii_PredicateState = pg_sys::ExecPrepareQual((*info).ii_Predicate, estate);
+            expressions.indexes.borrow_mut().push((self.index, info));
+            info
+        })
+    }
+
+    /// Returns false if the index's predicate leaves the row out.
+    unsafe fn compute(&self, index: Relation, write: &Write, expressions: &Expressions, values: &mut Values) -> bool {
+        let split = |value: Option<Datum>| (value.unwrap_or(Datum::from(0)), value.is_none());
+        if let Some(columns) = &self.plain {
+            for (i, &column) in columns.iter().enumerate() {
+                (values.0[i], values.1[i]) = split(write.value(column, expressions));
+            }
+            return true;
+        }
+        let inputs: Vec<_> =
+            self.inputs.iter().map(|&column| (column as usize - 1, write.value(column, expressions))).collect();
+        let (estate, slot) = write.load(expressions);
+        for (i, value) in inputs {
+            (*(*slot).tts_values.add(i), *(*slot).tts_isnull.add(i)) = split(value);
+        }
+        let (info, context) = (self.info(index, write, expressions, estate), (*estate).es_per_tuple_exprcontext);
+        pg_sys::MemoryContextReset((*context).ecxt_per_tuple_memory);
+        let indexed = pg_sys::ExecQual((*info).ii_PredicateState, context);
+        if indexed {
+            pg_sys::FormIndexDatum(info, slot, estate, values.0.as_mut_ptr(), values.1.as_mut_ptr());
+        }
+        indexed
+    }
+
+    /// None if it had to wait, and must look again.
+    unsafe fn scan<T>(
+        &self,
+        index: Relation,
+        write: &Write,
+        expressions: &Expressions,
+        values: &Values,
+        expired: impl Fn(&Row) -> Option<T>,
+    ) -> Option<Vec<T>> {
+        let table = write.data.tg_relation;
+        let mut keys = vec![pg_sys::ScanKeyData::default(); self.tests.len()];
+        for (i, (key, &(strategy, function))) in keys.iter_mut().zip(&self.tests).enumerate() {
+            let flags = if values.1[i] { pg_sys::SK_ISNULL | pg_sys::SK_SEARCHNULL } else { 0 };
+            pg_sys::ScanKeyEntryInitialize(
+                key,
+                flags as i32,
+                i as i16 + 1,
+                strategy,
+                Oid::INVALID,
+                *(*index).rd_indcollation.add(i),
+                function,
+                values.0[i],
+            );
+        }
+        let mut dirty =
+            pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
+        let dirty = &raw mut dirty;
+        let scan = compat::begin_index_scan(table, index, dirty, keys.len());
+        pg_sys::index_rescan(scan, keys.as_mut_ptr(), keys.len() as i32, null_mut(), 0);
+        let slot = pg_sys::table_slot_create(table, null_mut());
+
+        let (mut holders, mut busy) = (Vec::new(), None);
+        while busy.is_none() && pg_sys::index_getnext_slot(scan, pg_sys::ScanDirection::ForwardScanDirection, slot) {
+            let row = row_in(slot);
+            let header = (*pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut())).t_data;
+            let ours = pg_sys::TransactionIdIsCurrentTransactionId(row.writer().into())
+                && pg_sys::HeapTupleHeaderGetCmin(header) >= (*pg_sys::GetActiveSnapshot()).curcid;
+            if ours
+                || write.replaced() == Some(row.tid())
+                || (*scan).xs_recheck && !self.recheck(index, write, expressions, slot, values)
+            {
+                continue;
+            }
+            let holder = expired(&row);
+            let changing = [(*dirty).xmin, (*dirty).xmax].into_iter().find(|&xid| xid != pg_sys::InvalidTransactionId);
+            // A deferrable key does not wait for a live row until it is checked.
+            match changing {
+                Some(xid) if holder.is_some() || (*(*index).rd_index).indimmediate => {
+                    busy = Some((xid, (*dirty).speculativeToken, row.tid()))
+                }
+                _ => holders.extend(holder),
+            }
+        }
+        pg_sys::ExecDropSingleTupleTableSlot(slot);
+        pg_sys::index_endscan(scan);
+
+        match busy {
+            None => return Some(holders),
+            Some((xid, 0, row)) => {
+                pg_sys::XactLockTableWait(xid, table, &mut row.pointer(), pg_sys::XLTW_Oper::XLTW_InsertIndexUnique)
+            }
+            Some((xid, token, _)) => pg_sys::SpeculativeInsertionWait(xid, token),
+        }
+        None
+    }
+
+    /// Whether a row that a lossy index has returned really collides.
+    unsafe fn recheck(
+        &self,
+        index: Relation,
+        write: &Write,
+        expressions: &Expressions,
+        slot: *mut pg_sys::TupleTableSlot,
+        new: &Values,
+    ) -> bool {
+        let (estate, _) = write.load(expressions);
+        (*(*estate).es_per_tuple_exprcontext).ecxt_scantuple = slot;
+        let mut old = Values::new();
+        pg_sys::FormIndexDatum(
+            self.info(index, write, expressions, estate),
+            slot,
+            estate,
+            old.0.as_mut_ptr(),
+            old.1.as_mut_ptr(),
+        );
+        self.tests.iter().enumerate().all(|(i, test)| {
+            !old.1[i]
+                && pg_sys::OidFunctionCall2Coll(test.1, *(*index).rd_indcollation.add(i), old.0[i], new.0[i]).value()
+                    as u8
+                    != 0
+        })
+    }
+}

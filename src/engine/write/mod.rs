@@ -1,0 +1,4 @@
+//! write
+
+pub mod keys;
+pub mod row;

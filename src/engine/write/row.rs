@@ -1,0 +1,199 @@
+//! A row on its way into a table, as a BEFORE trigger sees it.
+
+use std::cell::{OnceCell, RefCell};
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Datum, EState, ExprState, NodeTag, Oid, TriggerData, TupleTableSlot};
+
+use crate::base::error::Result;
+use crate::base::time::Micros;
+use crate::domain::rule::Lifetime;
+use crate::engine::rule::reader::Element;
+use crate::pg::call::Call;
+use crate::pg::datum::ToSql;
+use crate::pg::heap::{Row, RowReader, Tid};
+use crate::pg::{compat, ffi, list, memory};
+
+/// What one statement keeps between its rows for evaluating a table's expressions. Most tables need none of it.
+#[derive(Default)]
+pub struct Expressions {
+    executor: OnceCell<(*mut EState, *mut TupleTableSlot)>,
+    generated: RefCell<Vec<(i16, *mut ExprState)>>,
+    pub indexes: RefCell<Vec<(Oid, *mut pg_sys::IndexInfo)>>,
+}
+
+pub struct Write<'a> {
+    pub data: &'a TriggerData,
+    /// Lasts as long as the statement.
+    context: pg_sys::MemoryContext,
+    tuple: pg_sys::HeapTuple,
+    old: Option<Row>,
+}
+
+impl<'a> Write<'a> {
+    pub fn of(call: &'a Call) -> Result<Self> {
+        // SAFETY: the node's type is checked, and with it which tuples are set.
+        unsafe {
+            let data = list::node_as::<TriggerData>((*call.0).context, NodeTag::T_TriggerData).filter(|data| {
+                let event = data.tg_event & pg_sys::TRIGGER_EVENT_OPMASK;
+                data.tg_event & pg_sys::TRIGGER_EVENT_TIMINGMASK == pg_sys::TRIGGER_EVENT_BEFORE
+                    && data.tg_event & pg_sys::TRIGGER_EVENT_ROW != 0
+                    && [pg_sys::TRIGGER_EVENT_INSERT, pg_sys::TRIGGER_EVENT_UPDATE].contains(&event)
+            });
+            let data = data.ok_or_else(|| Call::wrong_context("before each inserted or updated row"))?;
+            let updating = data.tg_event & pg_sys::TRIGGER_EVENT_OPMASK == pg_sys::TRIGGER_EVENT_UPDATE;
+            Ok(Self {
+                context: (*(*call.0).flinfo).fn_mcxt,
+                tuple: if updating { data.tg_newtuple } else { data.tg_trigtuple },
+                old: updating.then(|| Row::new(*data.tg_trigtuple, (*data.tg_relation).rd_att)),
+                data,
+            })
+        }
+    }
+
+    pub fn table(&self) -> Oid {
+        // SAFETY: the table is open throughout the call.
+        unsafe { (*self.data.tg_relation).rd_id }
+    }
+
+    fn description(&self) -> pg_sys::TupleDesc {
+        // SAFETY: the table is open throughout the call.
+        unsafe { (*self.data.tg_relation).rd_att }
+    }
+
+    fn attribute(&self, column: i16) -> &pg_sys::FormData_pg_attribute {
+        // SAFETY: the column is in range.
+        unsafe {
+            assert!(column > 0 && i32::from(column) <= (*self.description()).natts);
+            compat::attribute(self.description(), column as usize - 1)
+        }
+    }
+
+    fn row(&self) -> Row {
+        // SAFETY: the tuple lasts for the call.
+        unsafe { Row::new(*self.tuple, self.description()) }
+    }
+
+    /// The version that an UPDATE replaces.
+    pub fn replaced(&self) -> Option<Tid> {
+        self.old.as_ref().map(Row::tid)
+    }
+
+    /// A column's value as it will be stored. The server computes generated columns only after BEFORE triggers.
+    pub fn value(&self, column: i16, expressions: &Expressions) -> Option<Datum> {
+        if self.attribute(column).attgenerated == 0 {
+            return self.row().datum(column);
+        }
+        // SAFETY: the expression is the table's own, prepared for the statement's life, and reads a slot of the table.
+        unsafe {
+            let (estate, _) = self.load(expressions);
+            let known = expressions.generated.borrow().iter().find(|entry| entry.0 == column).map(|entry| entry.1);
+            let expression = known.unwrap_or_else(|| {
+                let prepared = memory::within(self.context, || {
+                    pg_sys::ExecPrepareExpr(
+                        pg_sys::build_column_default(self.data.tg_relation, column.into()).cast(),
+                        estate,
+                    )
+                });
+                expressions.generated.borrow_mut().push((column, prepared));
+                prepared
+            });
+            let mut null = false;
+            let value = pg_sys::ExecEvalExpr(expression, (*estate).es_per_tuple_exprcontext, &mut null);
+            (!null).then_some(value)
+        }
+    }
+
+    /// An executor whose scan slot holds the new row, generated columns aside.
+    pub unsafe fn load(&self, expressions: &Expressions) -> (*mut EState, *mut TupleTableSlot) {
+        let (estate, slot) = *expressions.executor.get_or_init(|| {
+            memory::within(self.context, || {
+                let estate = pg_sys::CreateExecutorState();
+                pg_sys::MakePerTupleExprContext(estate);
+                // A copy, since nobody will be there to release a reference to the table's own.
+                let description = pg_sys::CreateTupleDescCopyConstr(self.description());
+                (estate, pg_sys::MakeSingleTupleTableSlot(description, &raw const pg_sys::TTSOpsVirtual))
+            })
+        });
+        pg_sys::ExecClearTuple(slot);
+        pg_sys::heap_deform_tuple(self.tuple, self.description(), (*slot).tts_values, (*slot).tts_isnull);
+        pg_sys::ExecStoreVirtualTuple(slot);
+        (*slot).tts_tableOid = self.table();
+        (*(*estate).es_per_tuple_exprcontext).ecxt_scantuple = slot;
+        (estate, slot)
+    }
+
+    pub fn context(&self) -> pg_sys::MemoryContext {
+        self.context
+    }
+
+    /// Always true of an INSERT.
+    pub fn changes(&self, column: i16, expressions: &Expressions) -> bool {
+        let Some(old) = &self.old else { return true };
+        let attribute = self.attribute(column);
+        match (old.datum(column), self.value(column, expressions)) {
+            (Some(old), Some(new)) if old == new => false,
+            (Some(_), Some(_)) if attribute.attbyval => true,
+            // SAFETY: both are values of this column.
+            (Some(old), Some(new)) => unsafe {
+                !ffi::guarded(|| ffi::datum_image_eq(old, new, false, attribute.attlen.into()))
+            },
+            (old, new) => old.is_some() != new.is_some(),
+        }
+    }
+
+    pub fn has_stamp(&self, reader: &RowReader) -> bool {
+        self.row().datum(reader.columns[0].number).is_some()
+    }
+
+    /// Sets the time column of an `expire_after` rule.
+    pub fn stamp(&mut self, reader: &RowReader, now: Micros) {
+        let column = &reader.columns[0];
+        assert!(self.attribute(column.number).atttypid == column.type_oid);
+        let time = match (reader.reader.time.element, reader.reader.zone) {
+            (Element::Instant, _) => now,
+            (Element::Timestamp, Some(zone)) => zone.to_local(now),
+            _ => return,
+        };
+        // A column of lower precision is rounded up, so that no row expires early.
+        let step = if (0..6).contains(&column.type_modifier) { 10i64.pow(6 - column.type_modifier as u32) } else { 1 };
+        let value = Datum::from(time.saturating_add((-time).rem_euclid(step)));
+        // SAFETY: the column holds timestamps.
+        self.tuple = unsafe {
+            pg_sys::heap_modify_tuple_by_cols(
+                self.tuple,
+                self.description(),
+                1,
+                [i32::from(column.number)].as_mut_ptr(),
+                [value].as_mut_ptr(),
+                [false].as_mut_ptr(),
+            )
+        };
+    }
+
+    pub fn lifetime(&self, reader: &RowReader, expressions: &Expressions) -> Lifetime {
+        let Some(column) = reader.columns.get(1) else { return Lifetime::Absent };
+        assert!(self.attribute(column.number).atttypid == column.type_oid);
+        // SAFETY: the type is checked above.
+        self.value(column.number, expressions)
+            .map_or(Lifetime::Absent, |value| unsafe { reader.reader.lifetime(value) })
+    }
+
+    /// The trigger's result.
+    pub fn finish(self) -> TriggerResult {
+        TriggerResult(self.tuple)
+    }
+}
+
+/// A trigger returns a null pointer, and never NULL.
+pub struct TriggerResult(pg_sys::HeapTuple);
+
+impl TriggerResult {
+    pub const NOTHING: Self = Self(null_mut());
+}
+
+impl ToSql for TriggerResult {
+    fn to_sql(&self) -> Option<Datum> {
+        Some(self.0.into())
+    }
+}

@@ -1,0 +1,94 @@
+//! What the server's other processes are doing. The process table is read without locks: a stale value only affects
+//! pacing.
+
+use pgrx::pg_sys::{self, Datum, Oid, PGPROC};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::base::time::Micros;
+use crate::pg::lock::Mode;
+
+struct Backend {
+    pid: i32,
+    wait_event: u32,
+    /// The lock and the mode.
+    awaited_lock: Option<(usize, i32)>,
+}
+
+fn backends() -> impl Iterator<Item = Backend> {
+    // SAFETY: the table has this many entries and never moves.
+    unsafe {
+        let table = &*pg_sys::ProcGlobal;
+        (0..table.allProcCount as usize).filter_map(|index| {
+            let process: *const PGPROC = table.allProcs.add(index);
+            let pid = (&raw const (*process).pid).read_volatile();
+            // An entry keeps its pid and database after its process has gone, but its latch has no owner.
+            let alive = pid != 0 && (&raw const (*process).procLatch.owner_pid).read_volatile() == pid;
+            (alive && (&raw const (*process).databaseId).read_volatile() != Oid::INVALID).then(|| Backend {
+                pid,
+                wait_event: (&raw const (*process).wait_event_info).read_volatile(),
+                awaited_lock: Some((&raw const (*process).waitLock).read_volatile().addr())
+                    .filter(|&lock| lock != 0)
+                    .zip(Some((&raw const (*process).waitLockMode).read_volatile())),
+            })
+        })
+    }
+}
+
+/// Measures how many cores the backends want.
+#[derive(Default)]
+pub struct Demand {
+    /// For each backend, the nanoseconds that it had spent on a core or waiting for one.
+    totals: FxHashMap<i32, u64>,
+}
+
+impl Demand {
+    /// The average over the `elapsed` microseconds since the last call, leaving out the pids that are `ours`.
+    ///
+    /// What backends are doing at one instant misses short queries, which mostly show as waiting for their clients. It
+    /// does tell those that wait for the disk.
+    pub fn measure(&mut self, elapsed: Micros, ours: impl Fn(i32) -> bool) -> f64 {
+        let before = std::mem::take(&mut self.totals);
+        let (mut nanoseconds, mut working) = (0, 0u32);
+        for backend in backends().filter(|backend| !ours(backend.pid)) {
+            working += u32::from(
+                [0, pg_sys::PG_WAIT_LWLOCK, pg_sys::PG_WAIT_IO].contains(&(backend.wait_event & 0xff00_0000)),
+            );
+            let figures = std::fs::read_to_string(format!("/proc/{}/schedstat", backend.pid)).unwrap_or_default();
+            let total: u64 = figures.split(' ').take(2).filter_map(|figure| figure.parse::<u64>().ok()).sum();
+            nanoseconds += total.saturating_sub(before.get(&backend.pid).copied().unwrap_or(0));
+            self.totals.insert(backend.pid, total);
+        }
+        (nanoseconds as f64 / 1e3 / elapsed as f64).max(working.into())
+    }
+}
+
+/// The processes for which a user's DDL or row lock is waiting. Maintenance, such as ANALYZE, is left to wait.
+pub fn blockers() -> Vec<i32> {
+    // Each question stops the whole lock manager for a moment, so one waiter speaks for its queue.
+    let mut queues = FxHashSet::default();
+    let waiters = backends()
+        .filter(|backend| backend.awaited_lock.is_some_and(|lock| lock.1 >= Mode::Share as i32 && queues.insert(lock)));
+    // SAFETY: pg_blocking_pids takes a pid, and returns an array of integers with no nulls.
+    let pids = waiters.flat_map(|waiter| unsafe {
+        let array = pgrx::direct_function_call_as_datum(pg_sys::pg_blocking_pids, &[Some(Datum::from(waiter.pid))]);
+        let array = array.expect("not null").cast_mut_ptr::<pg_sys::ArrayType>();
+        let count = if (*array).ndim == 0 { 0 } else { *array.add(1).cast::<i32>() };
+        let first = array.byte_add(pg_sys::MAXALIGN(size_of_val(&*array) + 2 * size_of::<i32>())).cast::<i32>();
+        (0..count as usize).map(move |index| *first.add(index))
+    });
+    pids.collect()
+}
+
+/// The bytes of WAL that the server has ever written.
+pub fn wal_position() -> u64 {
+    // SAFETY: callers run on a primary.
+    unsafe { pg_sys::GetXLogInsertRecPtr() }
+}
+
+pub fn has_replicas() -> bool {
+    // SAFETY: the array has this many entries and never moves.
+    unsafe {
+        (0..pg_sys::max_wal_senders as usize)
+            .any(|index| (&raw const (*(*pg_sys::WalSndCtl).walsnds.as_ptr().add(index)).pid).read_volatile() != 0)
+    }
+}

@@ -1,0 +1,187 @@
+//! Transactions.
+
+use std::cell::RefCell;
+use std::ffi::c_void;
+
+use pgrx::pg_sys::{self, Oid, SubTransactionId, SubXactEvent, XactEvent};
+
+use crate::base::error::Result;
+use crate::base::time::{Micros, MILLISECOND};
+use crate::pg::ffi::{self, entry_point, guarded};
+use crate::pg::global::Global;
+use crate::pg::{compat, error};
+
+/// A transaction of a background process, which is rolled back if `work` fails.
+pub fn bare<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: no transaction is open. Recovery from an error follows autovacuum's.
+    unsafe {
+        let result = error::catch(|| {
+            pg_sys::SetCurrentStatementStartTimestamp();
+            pg_sys::StartTransactionCommand();
+            let value = work()?;
+            guarded(|| ffi::disable_all_timeouts(false));
+            pg_sys::CommitTransactionCommand();
+            Ok(value)
+        });
+        if result.is_err() {
+            ffi::disable_all_timeouts(false);
+            pg_sys::QueryCancelPending = 0;
+            pg_sys::AbortOutOfAnyTransaction();
+        }
+        pg_sys::CurrentMemoryContext = pg_sys::TopMemoryContext;
+        result
+    }
+}
+
+/// The same with a snapshot.
+pub fn run<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    bare(|| with_new_snapshot(work))
+}
+
+/// Runs `work` seeing what a statement that began now would see.
+pub fn with_new_snapshot<T>(work: impl FnOnce() -> T) -> T {
+    with_snapshot(pg_sys::GetTransactionSnapshot, work)
+}
+
+/// Runs `work` seeing all that is committed, whatever the isolation level.
+pub fn with_latest_snapshot<T>(work: impl FnOnce() -> T) -> T {
+    with_snapshot(pg_sys::GetLatestSnapshot, work)
+}
+
+fn with_snapshot<T>(take: unsafe fn() -> pg_sys::Snapshot, work: impl FnOnce() -> T) -> T {
+    // SAFETY: the snapshot is popped here, or by the abort that follows an error.
+    unsafe {
+        pg_sys::CommandCounterIncrement();
+        pg_sys::PushActiveSnapshot(take());
+        let result = work();
+        pg_sys::PopActiveSnapshot();
+        result
+    }
+}
+
+/// Cancels a background transaction that is still at work after this long.
+pub fn limit_time(limit: Micros) {
+    // SAFETY: every process with a database connection has this timeout registered.
+    unsafe { guarded(|| ffi::enable_timeout_after(ffi::STATEMENT_TIMEOUT, (limit / MILLISECOND) as i32)) }
+}
+
+/// SET CONSTRAINTS ALL IMMEDIATE, for a transaction that has no deferred triggers pending. It covers the tables that
+/// rows are routed to, whose deferred triggers an expiry cannot intercept.
+pub fn defer_nothing() {
+    // SAFETY: an empty list stands for all constraints.
+    unsafe {
+        pg_sys::AfterTriggerSetState(&mut pg_sys::ConstraintsSetStmt {
+            type_: pg_sys::NodeTag::T_ConstraintsSetStmt,
+            ..Default::default()
+        })
+    }
+}
+
+/// Runs `work` in a subtransaction, which is rolled back if it fails.
+pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: this follows PL/pgSQL's exception blocks.
+    unsafe {
+        let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
+        pg_sys::BeginInternalSubTransaction(std::ptr::null());
+        pg_sys::CurrentMemoryContext = context;
+        let result = error::catch(work);
+        if result.is_ok() {
+            pg_sys::ReleaseCurrentSubTransaction();
+        } else {
+            pg_sys::RollbackAndReleaseCurrentSubTransaction();
+        }
+        (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);
+        result
+    }
+}
+
+/// Makes what the running command has changed visible to what follows.
+pub fn next_command() {
+    // SAFETY: callers are inside a transaction.
+    unsafe { pg_sys::CommandCounterIncrement() }
+}
+
+/// Whether `earlier` was assigned before `later`. A frozen row's comes before all.
+pub fn precedes(earlier: u32, later: u32) -> bool {
+    earlier < pg_sys::FirstNormalTransactionId.into_inner() || (earlier.wrapping_sub(later) as i32) < 0
+}
+
+pub fn subtransaction_id() -> SubTransactionId {
+    // SAFETY: reads a variable.
+    unsafe { pg_sys::GetCurrentSubTransactionId() }
+}
+
+/// What happens at the end of a transaction. After the commit it is too late to fail, so none of these may.
+pub trait Listener {
+    /// Rows were inserted or updated in this table, or with None, in tables unknown.
+    fn written(table: Option<Oid>);
+    fn ended(committed: bool);
+    /// The subtransaction with this id is rolled back, and with it all that have a greater one.
+    fn rolled_back_to(subtransaction: SubTransactionId);
+}
+
+/// Has `work` run after each commit from now on, once other processes can learn of its catalog changes. That is later
+/// than `Listener::ended`. It may not fail, and is called several times.
+pub fn after_each_commit(work: fn()) {
+    static WORK: std::sync::OnceLock<fn()> = std::sync::OnceLock::new();
+    unsafe extern "C-unwind" fn on_release(
+        phase: pg_sys::ResourceReleasePhase::Type,
+        _: bool,
+        top_level: bool,
+        _: *mut c_void,
+    ) {
+        if top_level && phase == pg_sys::ResourceReleasePhase::RESOURCE_RELEASE_AFTER_LOCKS {
+            entry_point(|| WORK.get().map(|work| work()));
+        }
+    }
+    if WORK.set(work).is_ok() {
+        // SAFETY: the callback needs no argument.
+        unsafe { pg_sys::RegisterResourceReleaseCallback(Some(on_release), std::ptr::null_mut()) }
+    }
+}
+
+static WRITTEN: Global<RefCell<Vec<Option<Oid>>>> = Global::new(RefCell::new(Vec::new()));
+
+pub fn listen<L: Listener>() {
+    // SAFETY: the callbacks need no argument.
+    unsafe {
+        pg_sys::RegisterXactCallback(Some(on_transaction::<L>), std::ptr::null_mut());
+        pg_sys::RegisterSubXactCallback(Some(on_subtransaction::<L>), std::ptr::null_mut());
+    }
+}
+
+unsafe extern "C-unwind" fn on_transaction<L: Listener>(event: XactEvent::Type, _: *mut c_void) {
+    match event {
+        // The statistics system already lists the tables that a transaction has changed, by whatever route.
+        XactEvent::XACT_EVENT_PRE_COMMIT if ffi::GetTopTransactionIdIfAny() != pg_sys::InvalidTransactionId => {
+            let first = (*ffi::pgstat_get_xact_stack_level(1)).first;
+            let tables = std::iter::successors(first.as_ref(), |counts| counts.next.as_ref());
+            let written = tables.filter(|counts| counts.tuples_inserted + counts.tuples_updated > 0);
+            WRITTEN.borrow_mut().extend(written.map(|counts| Some(compat::counted_table(counts.parent))));
+            if !pg_sys::pgstat_track_counts {
+                WRITTEN.borrow_mut().push(None);
+            }
+        }
+        XactEvent::XACT_EVENT_COMMIT => entry_point(|| {
+            WRITTEN.borrow_mut().drain(..).for_each(L::written);
+            L::ended(true);
+        }),
+        XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE => entry_point(|| {
+            WRITTEN.borrow_mut().clear();
+            // Nobody is told how a prepared transaction ends. Most commit.
+            L::ended(event == XactEvent::XACT_EVENT_PREPARE);
+        }),
+        _ => {}
+    }
+}
+
+unsafe extern "C-unwind" fn on_subtransaction<L: Listener>(
+    event: SubXactEvent::Type,
+    id: SubTransactionId,
+    _: SubTransactionId,
+    _: *mut c_void,
+) {
+    if event == SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
+        entry_point(|| L::rolled_back_to(id));
+    }
+}

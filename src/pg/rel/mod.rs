@@ -1,0 +1,9 @@
+//! Relations: opening, locking, reading and changing them.
+
+pub mod heap;
+pub mod lock;
+pub mod objects;
+pub mod sql;
+pub mod store;
+pub mod table;
+pub mod utility;

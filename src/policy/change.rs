@@ -1,0 +1,177 @@
+//! Puts a new or changed policy into effect.
+
+use std::rc::Rc;
+
+use super::columns;
+use super::{replicas, setup};
+use crate::base::error::{rows, Error, Result};
+use crate::catalog::{family, health, status, triggers, Binding, Extension};
+use crate::domain::policy::Policy;
+use crate::domain::status::{Action, Baseline, Hold, Pause, Status};
+use crate::expire::survey;
+use crate::pg::lock::{self, Mode};
+use crate::pg::{clock, error, session, syscat, text, xact, Oid};
+use crate::{settings, shared};
+
+pub struct Change {
+    pub table: Oid,
+    pub old: Option<Rc<Binding>>,
+    pub policy: Policy,
+    pub columns: Vec<String>,
+}
+
+/// Locks a policy's tables, first making way for the request: an index build would keep it waiting for long.
+pub fn lock_tables(root: Oid, mode: Mode) -> Result<Vec<Oid>> {
+    if let Some(builder) = shared::slot::builder_of(root) {
+        builder.interrupt();
+    }
+    family::lock_politely(root, mode)
+}
+
+impl Change {
+    /// One that changes nothing yet.
+    pub fn of(old: Rc<Binding>) -> Self {
+        Self { table: old.table, policy: Policy::clone(&old.policy), columns: old.column_names(), old: Some(old) }
+    }
+
+    pub fn apply(mut self) -> Result<()> {
+        columns::fit(self.table, &self.columns, &mut self.policy.rule)?;
+        let extension = Extension::require()?;
+        let (baseline, new) = (
+            self.old.as_ref().map(|old| old.baseline()),
+            Baseline { rule: self.policy.rule.clone(), columns: self.columns.clone() },
+        );
+        let rule_changes = baseline.as_ref() != Some(&new);
+
+        let mut hid = false;
+        if let Some(old) = &self.old {
+            hid = old.policy.hides();
+            let status = status::load(extension, self.table);
+            let same_set_up = !rule_changes
+                && (old.policy.hide_expired, old.policy.use_index) == (self.policy.hide_expired, self.policy.use_index);
+            if same_set_up
+                && (*old.policy != self.policy || status.failure.is_none() && health::damage(old, &status)?.is_none())
+            {
+                return self.store_options(extension);
+            }
+        }
+
+        // Only the strongest lock makes a transaction that is already reading the table see that its rows have changed.
+        let view_changes = (hid || self.policy.hides()) && (rule_changes || hid != self.policy.hides());
+        let members =
+            lock_tables(self.table, if view_changes { Mode::AccessExclusive } else { Mode::ShareRowExclusive })?;
+        family::check_members(self.table, &members)?;
+        columns::fit(self.table, &self.columns, &mut self.policy.rule)?;
+        triggers::store_policy(extension, self.table, &self.policy, &self.columns);
+        setup::cover(&*Binding::require(self.table)?, &members)?;
+        let unindexed = setup::fit_indexes(&members)?;
+
+        let leaves = family::leaves(&members)?;
+        if let Some(old) = self.old.as_ref().filter(|_| view_changes) {
+            announce_return(old, &leaves, Some((&new, self.policy.hides())));
+        }
+        let subscribed = self.old.is_none() && replicas::writes(self.table);
+        let status = status::update(extension, self.table, |status| {
+            if self.old.is_none() {
+                *status = Status { paused: subscribed.then_some(Pause::Subscribed), ..Status::default() };
+            }
+            let uncounted = status.hold.as_ref().is_some_and(|hold| hold.until.is_none());
+            status.failure = None;
+            setup::queue_indexes(status, &unindexed);
+            if rule_changes || uncounted {
+                renew_hold(status, baseline, &new, &leaves);
+            }
+            status.creating = status.next_operation().is_some();
+            status.clone()
+        });
+        self.announce(&status, rule_changes);
+        Ok(())
+    }
+
+    fn store_options(&self, extension: Extension) -> Result<()> {
+        if self.old.as_ref().is_some_and(|old| *old.policy != self.policy) {
+            if !lock::try_table(self.table, Mode::ShareRowExclusive) {
+                lock_tables(self.table, Mode::ShareRowExclusive)?;
+            }
+            triggers::store_policy(extension, self.table, &self.policy, &self.columns);
+            status::update(extension, self.table, |_| {});
+        }
+        Ok(())
+    }
+
+    fn announce(&self, status: &Status, rule_changes: bool) {
+        let (name, table) = (syscat::name(self.table), text::literal(&syscat::quoted_name(self.table)));
+        if status.creating {
+            error::notice(
+                Error::note(format!("the existing rows of \"{name}\" are being prepared in the background"))
+                    .detail("Deletion starts when that is done. Hiding and new writes are covered from now on.")
+                    .hint(format!("To follow it, commit and CALL ttl.wait({table}).")),
+            );
+        }
+        if let Some(hold) = status.hold.as_ref().filter(|hold| rule_changes && hold.until.is_some()) {
+            let seconds = hold.period / 1_000_000;
+            error::notice(Error::note(format!("the TTL policy of \"{name}\" is held, with {} at stake", rows(hold.rows)))
+                .detail(format!("That many have expired or will within {seconds} s. None is deleted before then."))
+                .hint(format!("To start now, SELECT ttl.resume({table}). To undo, correct the policy or SELECT ttl.disable({table}).")));
+        }
+    }
+}
+
+/// Holds the policy if rows expire soon that would not have under the last rule that deletion ran under.
+fn renew_hold(status: &mut Status, old: Option<Baseline>, new: &Baseline, leaves: &[Rc<Binding>]) {
+    let (now, period) = (clock::wall(), settings::HOLD_PERIOD.get());
+    let baseline = status.hold_at(now).map_or(old, |hold| hold.baseline.clone());
+    let lengthened = new.rule.is_off()
+        || baseline.as_ref().is_some_and(|old| old.columns == new.columns && new.rule.outlasts(&old.rule));
+    status.withdraw(Action::Count);
+    status.hold = (period > 0 && !lengthened).then(|| Hold {
+        period,
+        baseline,
+        next_xid: session::next_transaction_id(),
+        until: None,
+        rows: 0,
+    });
+    let Some(hold) = &status.hold else { return };
+    if !family::is_small(leaves) {
+        return status.enqueue(Action::Count, survey::estimated_rows(leaves), now);
+    }
+    let mut at_stake = 0;
+    for leaf in leaves {
+        let is_at_stake = survey::at_stake(leaf, hold, settings::now());
+        xact::with_latest_snapshot(|| {
+            survey::scan(leaf, survey::ALL_BLOCKS, |row| at_stake += u64::from(is_at_stake(row)))
+        });
+    }
+    status.counted(at_stake, now);
+}
+
+/// Says if rows that `old` hides become visible under the new rule, or with none.
+pub fn announce_return(old: &Binding, leaves: &[Rc<Binding>], new: Option<(&Baseline, bool)>) {
+    let (old_rule, new_rule) = (old.baseline(), new.filter(|new| new.1).map(|new| new.0));
+    if !old.policy.hides()
+        || new_rule.is_some_and(|new| new.columns == old_rule.columns && old_rule.rule.outlasts(&new.rule))
+    {
+        return;
+    }
+    let name = syscat::name(old.table);
+    let hint = "To keep hidden rows from coming back, call ttl.reap() earlier in the transaction.";
+    if !family::is_small(leaves) {
+        return error::notice(
+            Error::note(format!("hidden rows of \"{name}\" that were not deleted yet may be visible again")).hint(hint),
+        );
+    }
+    let (now, mut returning) = (settings::now(), 0);
+    for leaf in leaves {
+        let Some(before) = leaf.reader_under(&old_rule) else { continue };
+        let returns = |row: &_| before.expiry(row) <= now && (new_rule.is_none() || leaf.reader.expiry(row) > now);
+        xact::with_latest_snapshot(|| {
+            survey::scan(leaf, survey::ALL_BLOCKS, |row| returning += u64::from(returns(row)))
+        });
+    }
+    if returning > 0 {
+        error::notice(
+            Error::note(format!("\"{name}\" has {} that had expired and will be visible again", rows(returning)))
+                .hint(hint),
+        );
+    }
+}

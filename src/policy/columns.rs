@@ -1,0 +1,122 @@
+//! A policy's columns: finding them, adding the stamp, and checking that the rule can read them.
+
+use crate::base::error::{Code, Error, Result};
+use crate::catalog::{family, triggers};
+use crate::domain::rule::{Kind, Rule};
+use crate::engine::rule::reader::Shape;
+use crate::pg::lock::Mode;
+use crate::pg::syscat::{self, Column};
+use crate::pg::zone::TimeZone;
+use crate::pg::{clock, error, text, Oid};
+use crate::settings;
+
+pub const DEFAULT_STAMP: &str = "_ts";
+
+/// The column of this name, or else the only one that differs from it just in letter case.
+fn find(table: Oid, name: &str) -> Option<Column> {
+    Column::named(table, name).or_else(|| {
+        let mut alike =
+            Column::all(table).into_iter().filter(|column| column.name.to_lowercase() == name.to_lowercase());
+        alike.next().filter(|_| alike.next().is_none())
+    })
+}
+
+pub fn resolve(table: Oid, name: &str) -> Result<Column> {
+    find(table, name).ok_or_else(|| {
+        let columns = Column::all(table);
+        Error::new(
+            Code::NO_SUCH_COLUMN,
+            format!("column \"{name}\" of table \"{}\" does not exist", syscat::name(table)),
+        )
+        .suggest(name, columns.iter().map(|column| column.name.as_str()))
+    })
+}
+
+/// The name of `modified_column`, which is added if it is missing.
+pub fn stamp(table: Oid, name: Option<&str>) -> Result<String> {
+    let name = name.unwrap_or(DEFAULT_STAMP);
+    if name.is_empty() {
+        return Err(Error::bad_argument("modified_column must not be empty"));
+    }
+    if let Some(column) = find(table, name) {
+        return Ok(column.name);
+    }
+    let members = family::lock_politely(table, Mode::AccessExclusive)?;
+    family::check_members(table, &members)?;
+    // A constant default is stored once, for all existing rows. The column may be null, so that a copy of the table
+    // that is made without defaults still takes rows.
+    let (quoted, column, now) =
+        (syscat::quoted_name(table), text::identifier(name), text::literal(&clock::to_text(settings::wall_clock())));
+    triggers::run_ddl(
+        table,
+        &format!(
+        "ALTER TABLE {quoted} ADD COLUMN {column} timestamptz DEFAULT {now}, ALTER COLUMN {column} SET DEFAULT now()"
+    ),
+    );
+    error::notice(Error::note(format!("added column \"{name}\" to table \"{}\"", syscat::name(table))).detail(
+        "It holds each row's last write, and existing rows start their clock now. SELECT * and COPY gain this column.",
+    ));
+    Ok(name.to_owned())
+}
+
+/// Checks the rule against the columns, and settles its time zone.
+pub fn fit(table: Oid, names: &[String], rule: &mut Rule) -> Result<()> {
+    let columns: Vec<Column> = names.iter().map(|name| resolve(table, name)).collect::<Result<_>>()?;
+    let shapes: Vec<Shape> = columns
+        .iter()
+        .enumerate()
+        .map(|(position, column)| shape(column, rule.kind, position))
+        .collect::<Result<_>>()?;
+    let (name, time) = (&columns[0].name, shapes[0]);
+
+    match (columns.iter().zip(&shapes).find(|(_, shape)| shape.is_json()), &rule.path) {
+        (Some((column, _)), None) => {
+            return Err(Error::bad_argument(format!("column \"{}\" holds JSON, so it needs a path", column.name))
+                .hint("Name the field, as in path => '{expireAt}'."))
+        }
+        (None, Some(_)) => return Err(Error::bad_argument("path applies only to a json or jsonb column")),
+        _ => {}
+    }
+    if time.is_number() && rule.epoch_unit.is_none() {
+        return Err(Error::bad_argument(format!("column \"{name}\" holds numbers, so it needs an epoch_unit"))
+            .hint("Add epoch_unit => 'seconds', 'milliseconds' or 'microseconds'."));
+    }
+    if !time.is_number() && !time.is_json() && rule.epoch_unit.is_some() {
+        return Err(Error::bad_argument("epoch_unit applies only to a numeric, json or jsonb column"));
+    }
+    if time.is_local() && rule.time_zone.is_none() {
+        let zone = TimeZone::of_session();
+        if !zone.is_utc {
+            return Err(Error::bad_argument(format!("the time zone of column \"{name}\" is ambiguous"))
+                .detail(format!("Its type has no time zone, and this connection's is {}.", zone.name()))
+                .hint("Say which zone its values are in, as in time_zone => 'UTC'."));
+        }
+        rule.time_zone = Some("UTC".to_owned());
+    }
+    Ok(())
+}
+
+fn shape(column: &Column, kind: Kind, position: usize) -> Result<Shape> {
+    let (argument, allowed) = match (kind, position) {
+        (Kind::ExpireAt, _) => {
+            ("column_name", "timestamptz, timestamp, date, an array of those, a number, json or jsonb")
+        }
+        (Kind::ExpireAfter, 0) => ("modified_column", "timestamptz or timestamp"),
+        (Kind::ExpireAfter, _) => ("ttl_column", "an integer, interval, json or jsonb"),
+    };
+    let unfit = |detail: String| {
+        Error::new(Code::WRONG_TYPE, format!("column \"{}\" cannot be a policy's {argument}", column.name))
+            .detail(detail)
+    };
+    if column.is_virtual {
+        return Err(unfit("It is a virtual generated column.".to_owned()).hint("Use a stored one."));
+    }
+    if column.generated && kind == Kind::ExpireAfter && position == 0 {
+        return Err(unfit("It is generated, so it cannot be stamped.".to_owned()));
+    }
+    let shape = Shape::of(column.type_oid).filter(|shape| shape.serves(kind, position));
+    shape.ok_or_else(|| {
+        unfit(format!("Its type is {}.", syscat::type_name(column.type_oid)))
+            .hint(format!("The type must be {allowed}."))
+    })
+}

@@ -1,0 +1,166 @@
+//! What is shared about one table. A policy's figures are under its own table, the reaper's progress under each table
+//! that stores rows.
+
+use std::fs;
+
+use serde::{Deserialize, Serialize};
+
+use super::watch::Mark;
+use crate::base::error::Error;
+use crate::base::time::Micros;
+use crate::domain::histogram::Histogram;
+use crate::domain::schedule::Schedule;
+use crate::pg::shmem::{plain, zeroed, Map};
+use crate::pg::{error, session, Oid};
+
+/// Written at a clean shutdown and removed when read, so that a crash cannot bring old figures back.
+const FILE: &str = "pg_stat/pg_ttl.json";
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counters {
+    /// Its total is the number of rows deleted.
+    pub delays: Histogram,
+    pub wal_bytes: u64,
+    pub busy_time: Micros,
+    pub dropped_partitions: u64,
+    pub last_run: Micros,
+}
+
+impl Counters {
+    pub fn add(&mut self, more: &Self) {
+        self.delays.merge(&more.delays);
+        self.wal_bytes += more.wal_bytes;
+        self.busy_time += more.busy_time;
+        self.dropped_partitions += more.dropped_partitions;
+        self.last_run = self.last_run.max(more.last_run);
+    }
+}
+
+/// Text cut to fit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Text<const N: usize>([u8; N]);
+
+impl<const N: usize> Text<N> {
+    pub fn new(text: &str) -> Self {
+        let mut bytes = [0; N];
+        let length = text.floor_char_boundary(N);
+        bytes[..length].copy_from_slice(&text.as_bytes()[..length]);
+        Self(bytes)
+    }
+
+    pub fn get(&self) -> Option<&str> {
+        Some(std::str::from_utf8(&self.0).ok()?.trim_end_matches('\0')).filter(|text| !text.is_empty())
+    }
+}
+
+/// What a worker needs to carry on where another left off.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// The status revision, file and index that the rest is about.
+    pub basis: (Micros, u32, u32),
+    pub schedule: Schedule,
+    pub mark: Mark,
+    /// The last index key that finished passes have covered.
+    pub has_position: bool,
+    pub position: u64,
+    /// An unfinished pass: whether it is a full one, the latest expiry that it covers, and the next block.
+    pub in_pass: bool,
+    pub pass_is_full: bool,
+    pub pass_cutoff: Micros,
+    pub pass_block: u32,
+    /// No row that the reaper has seen and left expires before this.
+    pub oldest: Micros,
+    pub blocked_rows: u64,
+    /// When rows that were set aside are due another try, or 0, and where that starts.
+    pub retry_at: Micros,
+    pub retry_cursor: u64,
+    /// The same time for rows that an earlier worker had set aside, which only a full pass finds again.
+    pub lost_retry_at: Micros,
+}
+
+/// A count of rows as it grows.
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub started_at: Micros,
+    /// 0 while it runs.
+    pub finished_at: Micros,
+    pub failed: bool,
+    pub done: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub counters: Counters,
+    pub throttled_by: Text<24>,
+    pub last_error: Text<320>,
+    /// The log gets at most one error a minute for a policy.
+    pub logged_at: Micros,
+    /// When the policy's own cap allows the next batch.
+    pub ready_at: Micros,
+    /// The latest `ttl.reap`.
+    pub reap: Tally,
+    pub rows_counted: u64,
+    pub progress: Progress,
+    /// Under no table, for the database's next worker: the mark on `Watch::AnyTable`, and the policy served last.
+    pub handover: (Mark, u32),
+}
+
+plain!(Entry);
+
+static ENTRIES: Map<Entry> = Map::new(load);
+
+fn key(table: Oid) -> u64 {
+    u64::from(session::database().to_u32()) << 32 | u64::from(table.to_u32())
+}
+
+pub fn get(table: Oid) -> Entry {
+    ENTRIES.get(key(table))
+}
+
+pub fn update<R>(table: Oid, change: impl FnOnce(&mut Entry) -> R) -> R {
+    ENTRIES.update(key(table), change)
+}
+
+/// For where nothing may fail.
+pub fn update_existing(table: Oid, change: impl FnOnce(&mut Entry)) {
+    ENTRIES.update_existing(key(table), change);
+}
+
+pub fn remove(table: Oid) {
+    ENTRIES.remove(key(table));
+}
+
+/// Keeps the entries for which `keep(database, table, entry)` holds.
+pub fn retain(mut keep: impl FnMut(Oid, Oid, &mut Entry) -> bool) {
+    ENTRIES.retain(|key, entry| keep(((key >> 32) as u32).into(), (key as u32).into(), entry));
+}
+
+fn load() -> Vec<(u64, Entry)> {
+    let saved: Vec<(u64, Counters)> =
+        fs::read(FILE).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+    discard_saved();
+    saved.into_iter().map(|(key, counters)| (key, Entry { counters, ..zeroed() })).collect()
+}
+
+fn discard_saved() {
+    // There is no file after a crash or a first start.
+    let _ = fs::remove_file(FILE);
+}
+
+/// For the launcher's start: one that was terminated has saved figures that are about to go out of date.
+pub fn open() {
+    ENTRIES.attach();
+    discard_saved();
+}
+
+pub fn save() {
+    let mut saved = Vec::new();
+    ENTRIES.retain(|key, entry| {
+        saved.extend((entry.counters.last_run != 0).then_some((key, entry.counters)));
+        true
+    });
+    if let Err(cause) = fs::write(FILE, serde_json::to_vec(&saved).expect("counters are plain data")) {
+        error::log(Error::note(format!("pg_ttl could not save its statistics in \"{FILE}\": {cause}")));
+    }
+}
