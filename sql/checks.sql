@@ -5,6 +5,10 @@ CREATE FUNCTION ttl._has_implausible_times(regclass)
 RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_has_implausible_times';
 COMMENT ON FUNCTION ttl._has_implausible_times IS 'Internal: whether a sample of rows suggests another epoch_unit.';
 
+CREATE FUNCTION ttl._problems_of(regclass) RETURNS TABLE (problem text, detail text, fix text)
+LANGUAGE c STABLE ROWS 1 AS 'MODULE_PATHNAME', 'pg_ttl_problems_of';
+COMMENT ON FUNCTION ttl._problems_of IS 'Internal: what a policy''s state adds to ttl.check().';
+
 CREATE FUNCTION ttl.check() RETURNS TABLE (table_name regclass, problem text, detail text, fix text)
 LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     WITH p AS MATERIALIZED (SELECT * FROM ttl.policies)
@@ -17,10 +21,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     ) AS known (problem, detail, fix)
     WHERE problem = ttl._reaper_problem()
 UNION ALL
-    SELECT table_name, CASE WHEN state_reason LIKE 'restored%' THEN 'restored' ELSE state END, state_reason,
-           CASE WHEN state_reason LIKE 'archive%' THEN format('SELECT ttl.configure(%L, archive_table => ...);', table_name)
-                ELSE format('SELECT ttl.resume(%L);', table_name) END
-    FROM p WHERE state IN ('paused', 'needs_repair')
+    SELECT table_name, problem, detail, fix FROM p, ttl._problems_of(table_name)
 UNION ALL
     SELECT table_name, 'blocked_rows', format('%s expired rows cannot be deleted: %s', blocked_rows, last_error),
            'Remove the cause. The rows are tried again by themselves, or at once after ttl.resume().'

@@ -1,15 +1,20 @@
 //! pg_ttl gives PostgreSQL rows a time to live. docs/architecture.md has the picture.
 //!
-//! Imports run one way: `api, ddl → hide, reaper → expire → catalog, stats, settings → pg → domain`.
+//! Imports run one way, down this list: `api`, `ddl`, `policy`, `reaper` and `hide`, `expire`, `catalog`, `shared`,
+//! `settings`, `engine`, `pg` and `domain`, `base`. A test holds the source to that.
+
+#![deny(unsafe_code)]
 
 mod api;
 mod base;
 mod catalog;
 mod ddl;
 mod domain;
+#[allow(unsafe_code)]
 mod engine;
 mod expire;
 mod hide;
+#[allow(unsafe_code)]
 mod pg;
 mod policy;
 mod reaper;

@@ -1,103 +1,96 @@
 //! The `ttl.*` settings, and the clock that they move.
 
 use std::cell::Cell;
+use std::ffi::CStr;
 
 use crate::base::time::{Micros, Span};
+use crate::domain::duration;
+use crate::engine::clock as statement_clock;
+use crate::engine::expiry::owner;
 use crate::pg::global::Global;
-use crate::pg::guc::{self, Flag, Int, Interval, Scope};
+use crate::pg::guc::{self, GucContext, GucFlags, GucRegistry, GucSetting, Parsed};
 use crate::pg::{clock, identity, session, Oid};
 
 pub const MOST_WORKERS: usize = 64;
 
-pub static REAPER_ENABLED: Flag = Flag::new(true);
-pub static MAX_WORKERS: Int = Int::new(2);
-pub static MAX_ROWS_PER_SECOND: Int = Int::new(0);
-static MAX_WAL_KILOBYTES: Int = Int::new(0);
-static INCLUDE_EXPIRED: Flag = Flag::new(false);
-static PRESERVE_MODIFIED: Flag = Flag::new(false);
+pub static REAPER_ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
+pub static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(2);
+pub static MAX_ROWS_PER_SECOND: GucSetting<i32> = GucSetting::<i32>::new(0);
+static MAX_WAL_KILOBYTES: GucSetting<i32> = GucSetting::<i32>::new(0);
+static INCLUDE_EXPIRED: GucSetting<bool> = GucSetting::<bool>::new(false);
+static PRESERVE_MODIFIED: GucSetting<bool> = GucSetting::<bool>::new(false);
 
 static CLOCK_OFFSET: Global<Cell<Span>> = Global::new(Cell::new(Span::of(0)));
 pub static HOLD_PERIOD: Global<Cell<Micros>> = Global::new(Cell::new(0));
 pub static MAX_REPLICA_LAG: Global<Cell<Micros>> = Global::new(Cell::new(0));
 
-struct ClockOffset;
-struct HoldPeriod;
-struct MaxReplicaLag;
+/// Declares a type for each setting that takes what a duration argument takes.
+macro_rules! durations {
+    ($($name:ident(from $least:expr) => $assign:expr;)*) => {$(
+        struct $name;
 
-impl Interval for ClockOffset {
-    const NEGATIVE_ALLOWED: bool = true;
+        impl Parsed for $name {
+            type Value = Span;
+            const HINT: &'static CStr = c"Give a duration such as '90s' or '10 minutes'.";
 
-    fn assign(value: Span) {
-        if value != CLOCK_OFFSET.get() {
-            clock::keep_for_open_cursors(CLOCK_OFFSET.replace(value));
+            fn parse(text: &str) -> Option<Span> {
+                let span = duration::from_text("the setting", text, clock::parse_interval).ok()?;
+                ($least..).contains(&span.nominal()).then_some(span)
+            }
+
+            fn assign(value: Span) {
+                $assign(value)
+            }
         }
-    }
+    )*};
 }
 
-impl Interval for HoldPeriod {
-    fn assign(value: Span) {
-        HOLD_PERIOD.set(value.nominal());
-    }
+durations! {
+    ClockOffset(from Micros::MIN) => move_clock;
+    HoldPeriod(from 0) => |value: Span| HOLD_PERIOD.set(value.nominal());
+    MaxReplicaLag(from 0) => |value: Span| MAX_REPLICA_LAG.set(value.nominal());
 }
 
-impl Interval for MaxReplicaLag {
-    fn assign(value: Span) {
-        MAX_REPLICA_LAG.set(value.nominal());
+fn move_clock(offset: Span) {
+    if offset != CLOCK_OFFSET.get() {
+        statement_clock::keep_for_open_cursors(CLOCK_OFFSET.replace(offset));
     }
 }
 
 pub fn define() {
-    REAPER_ENABLED.define(c"ttl.reaper_enabled", c"Deletes expired rows in the background.", Scope::Server);
-    MAX_WORKERS.define(
-        c"ttl.max_workers",
-        c"Most databases in which rows are deleted at once.",
-        [1, MOST_WORKERS as i32],
-    );
-    MAX_ROWS_PER_SECOND.define(
-        c"ttl.max_rows_per_second",
-        c"Cap on background deletion in the whole cluster; 0 is none.",
-        [0, i32::MAX],
-    );
-    MAX_WAL_KILOBYTES.define_kilobytes(
-        c"ttl.max_wal_rate",
-        c"Cap on the WAL that background deletion writes each second; 0 is none.",
-    );
-    MaxReplicaLag::define(
-        c"ttl.max_replica_lag",
-        c"Replica lag at which background deletion backs off; 0 ignores lag.",
-        c"10s",
-        Scope::Server,
-    );
-    HoldPeriod::define(
-        c"ttl.hold_period",
-        c"How long deletion waits after a policy puts existing rows at stake; 0 is not at all.",
-        c"10min",
-        Scope::Connection,
-    );
-    INCLUDE_EXPIRED.define(
-        c"ttl.include_expired",
-        c"Shows hidden rows in the tables that this connection's role owns.",
-        Scope::Connection,
-    );
-    PRESERVE_MODIFIED.define(
-        c"ttl.preserve_modified",
-        c"Keeps the modification times written to the tables that this connection's role owns.",
-        Scope::Connection,
-    );
-    ClockOffset::define(
-        c"ttl.clock_offset",
-        c"Moves ttl.now() for this connection, for tests.",
-        c"0",
-        Scope::Superuser,
-    );
-    identity::install();
+    use GucContext::{Sighup, Suset, Userset};
+    let plain = GucFlags::default;
+    let flag =
+        |name, about, setting, context| GucRegistry::define_bool_guc(name, about, c"", setting, context, plain());
+    let number = |name, about, setting, [least, most]: [i32; 2], flags| {
+        GucRegistry::define_int_guc(name, about, c"", setting, least, most, Sighup, flags)
+    };
+
+    flag(c"ttl.reaper_enabled", c"Deletes expired rows in the background.", &REAPER_ENABLED, Sighup);
+    let about = c"Most databases in which rows are deleted at once.";
+    number(c"ttl.max_workers", about, &MAX_WORKERS, [1, MOST_WORKERS as i32], plain());
+    let about = c"Cap on background deletion in the whole cluster; 0 is none.";
+    number(c"ttl.max_rows_per_second", about, &MAX_ROWS_PER_SECOND, [0, i32::MAX], plain());
+    let about = c"Cap on the WAL that background deletion writes each second; 0 is none.";
+    number(c"ttl.max_wal_rate", about, &MAX_WAL_KILOBYTES, [0, i32::MAX], GucFlags::UNIT_KB);
+    let about = c"Replica lag at which background deletion backs off; 0 ignores lag.";
+    MaxReplicaLag::define(c"ttl.max_replica_lag", about, c"10s", Sighup, plain());
+
+    let about = c"How long deletion waits after a policy puts existing rows at stake; 0 is not at all.";
+    HoldPeriod::define(c"ttl.hold_period", about, c"10min", Userset, plain());
+    let about = c"Shows hidden rows in the tables that this connection's role owns.";
+    flag(c"ttl.include_expired", about, &INCLUDE_EXPIRED, Userset);
+    let about = c"Keeps the modification times written to the tables that this connection's role owns.";
+    flag(c"ttl.preserve_modified", about, &PRESERVE_MODIFIED, Userset);
+    ClockOffset::define(c"ttl.clock_offset", c"Moves ttl.now() for this connection, for tests.", c"0", Suset, plain());
+
+    owner::install();
     guc::reserve_prefix(c"ttl");
-    guc::remember_server_search_path();
 }
 
 /// `ttl.now()`
 pub fn now() -> Micros {
-    clock::statement(CLOCK_OFFSET.get())
+    statement_clock::statement(CLOCK_OFFSET.get())
 }
 
 /// The time for a stamp.
@@ -120,5 +113,5 @@ pub fn preserves_modified(table: Oid) -> bool {
 /// It is the connection's role that counts, so that no SECURITY DEFINER function or view can be made to see more. An
 /// expiry runs the triggers of several roles, and is nobody's connection.
 fn is_connections_own(table: Oid) -> bool {
-    !identity::in_expiry() && identity::owns(identity::connection_role(), table)
+    !owner::in_expiry() && identity::owns(identity::outer_role(), table)
 }

@@ -4,18 +4,19 @@ use std::cell::Cell;
 
 use super::{check_not_inherited, check_owner, owned_table, policy_to_change, table_to_change};
 use crate::base::error::{rows, Code, Error, Result};
+use crate::base::plain::Text;
 use crate::base::time::SECOND;
 use crate::catalog::{archive, family, health, status, triggers, Binding, Extension};
 use crate::domain::status::{Action, Pause};
-use crate::pg::call::{sql_functions, Call};
+use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::global::Finally;
-use crate::pg::lock::{self, Mode};
+use crate::pg::lock::Mode;
 use crate::pg::{clock, error, identity, syscat, Oid};
 use crate::policy::change::{announce_return, lock_tables};
 use crate::policy::setup;
 use crate::reaper;
 use crate::shared;
-use crate::shared::table::{self, Counters, Tally, Text};
+use crate::shared::table::{self, Counters, Tally};
 
 fn disable(call: &Call) -> Result<()> {
     let (table, extension) = (table_to_change(call)?, Extension::require()?);
@@ -27,7 +28,7 @@ fn disable(call: &Call) -> Result<()> {
     let members = lock_tables(table, Mode::AccessExclusive)?;
     // A policy that cannot be read can still be removed.
     if let Ok(Some(old)) = Binding::of(table) {
-        announce_return(&old, &family::leaves(&members)?, None);
+        announce_return(&old, &Binding::leaves(&members)?, None);
     }
     triggers::drop_policy(extension, table);
     setup::uncover(extension, &members);
@@ -51,7 +52,9 @@ fn resume(call: &Call) -> Result<()> {
         unindexed = Some(setup::fit_indexes(&members)?);
     }
     status::update(root.extension, root.table, |status| {
-        (status.paused, status.hold, status.failure) = (None, None, None);
+        status.paused = None;
+        status.hold = None;
+        status.failure = None;
         status.withdraw(Action::Count);
         if let Some(unindexed) = unindexed {
             setup::queue_indexes(status, &unindexed);
@@ -63,12 +66,12 @@ fn resume(call: &Call) -> Result<()> {
 
 fn reap(call: &Call) -> Result<u64> {
     let table = owned_table(call)?;
-    let most = u64::try_from(call.get::<i64>(1).unwrap_or(i64::MAX))
+    let most = u64::try_from(call.get::<i64>("max_rows").unwrap_or(i64::MAX))
         .map_err(|_| Error::bad_argument("max_rows must not be negative"))?;
     let root = Binding::require(table)?.root;
     check_owner(root)?;
-    lock::policy_for_use(root, true);
-    let leaves = family::leaves(&family::locked_members(table, Mode::RowExclusive))?;
+    status::lock_for_use(root, true);
+    let leaves = Binding::leaves(&family::locked_members(table, Mode::RowExclusive))?;
     check_owner(Binding::require(table)?.root)?;
 
     let started_at = clock::wall();
@@ -108,11 +111,11 @@ fn reap(call: &Call) -> Result<u64> {
 /// Of one table, or of all that the caller owns.
 fn reset_stats(call: &Call) -> Result<()> {
     shared::require_preloaded()?;
-    let roots: Vec<Oid> = match call.get(0) {
+    let roots: Vec<Oid> = match call.get("table_name") {
         Some(table) => vec![check_owner(table)
             .and_then(|()| Binding::require(table))
             .and_then(|own| check_not_inherited(&own, Code::WRONG_STATE).map(|()| table))?],
-        None => super::views::policy_tables()?
+        None => super::policies::policy_tables()?
             .into_iter()
             .filter(|&root| identity::owns(identity::current_role(), root))
             .collect(),

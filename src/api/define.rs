@@ -2,15 +2,16 @@
 
 use std::rc::Rc;
 
-use super::{check_not_inherited, table_to_change};
+use super::{check_not_inherited, durations, table_to_change};
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::{Span, SECOND};
 use crate::catalog::Binding;
 use crate::domain::duration;
+use crate::domain::inputs::Inputs;
 use crate::domain::policy::Policy;
 use crate::domain::rule::{EpochUnit, Kind};
-use crate::pg::call::{sql_functions, Call};
 use crate::pg::datum::Name;
+use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::zone::TimeZone;
 use crate::pg::{syscat, Oid};
 use crate::policy::change::Change;
@@ -25,22 +26,21 @@ fn already(table: Oid, what: String) -> Error {
         .hint("Call ttl.disable() first.")
 }
 
-/// Starts from the table's policy, if it has one, so that arguments left out keep their values.
-fn begin(call: &Call, kind: Kind) -> Result<Change> {
+/// The table with its policy, if it has one, and the policy to start from: arguments left out keep their values.
+fn begin(call: &Call, kind: Kind) -> Result<(Oid, Option<Rc<Binding>>, Policy)> {
     let table = table_to_change(call)?;
-    let Some(old) = Binding::of(table)? else {
-        return Ok(Change { table, old: None, policy: Policy::new(kind), columns: Vec::new() });
-    };
+    let Some(old) = Binding::of(table)? else { return Ok((table, None, Policy::new(kind))) };
     check_not_inherited(&old, Code::DUPLICATE)?;
     if old.policy.rule.kind != kind {
         return Err(already(table, format!("It was set by ttl.{}().", old.policy.rule.kind.name())));
     }
-    Ok(Change::of(Rc::clone(&old)))
+    let policy = Policy::clone(&old.policy);
+    Ok((table, Some(old), policy))
 }
 
-/// The arguments that both functions have. Only `time_zone` is at another place.
-fn take_common(call: &Call, time_zone: usize, policy: &mut Policy) -> Result<()> {
-    if let Some(path) = call.get::<Vec<Option<String>>>(3) {
+/// The arguments that both functions have.
+fn take_common(call: &Call, policy: &mut Policy) -> Result<()> {
+    if let Some(path) = call.get::<Vec<Option<String>>>("path") {
         let path: Vec<String> = path
             .into_iter()
             .collect::<Option<_>>()
@@ -51,55 +51,53 @@ fn take_common(call: &Call, time_zone: usize, policy: &mut Policy) -> Result<()>
         }
         policy.rule.path = Some(path);
     }
-    if let Some(name) = call.get::<String>(time_zone) {
+    if let Some(name) = call.get::<String>("time_zone") {
         policy.rule.time_zone = Some(TimeZone::named(&name)?.name());
     }
-    policy.hide_expired = call.get(6).unwrap_or(policy.hide_expired);
-    policy.use_index = call.get(7).or(policy.use_index);
+    policy.hide_expired = call.get("hide_expired").unwrap_or(policy.hide_expired);
+    policy.use_index = call.get("use_index").or(policy.use_index);
     Ok(())
 }
 
 fn expire_after(call: &Call) -> Result<()> {
-    let mut change = begin(call, Kind::ExpireAfter)?;
-    let lifetime = call.duration(1, "default_ttl")?.map(|given| match given.span("default_ttl")? {
+    let (table, old, mut policy) = begin(call, Kind::ExpireAfter)?;
+    let default_ttl = durations::any(call, "default_ttl")?.map(|span| match span {
         never if never == Span::of(-SECOND) => Ok(never),
         span => duration::whole_seconds("default_ttl", span, 1)
             .map_err(|error| error.hint("Use -1 for no default lifetime, or NULL to turn expiry off.")),
     });
-    change.policy.rule.set_span(lifetime.transpose()?);
+    policy.rule.set_span(default_ttl.transpose()?);
 
-    let stamp = call.get(4).map(|Name(name)| name).or(change.columns.first().cloned());
-    let own_lifetime = call.get(2).map(|Name(name)| columns::resolve(change.table, &name)).transpose()?;
-    // The old column's path says nothing about a new one.
-    if own_lifetime.as_ref().is_some_and(|column| change.columns.get(1) != Some(&column.name)) {
-        change.policy.rule.path = None;
+    let before = old.as_ref().map(|old| old.column_names());
+    let mut lifetime = before.as_ref().and_then(|before| before.lifetime.clone());
+    if let Some(Name(name)) = call.get("ttl_column") {
+        let column = Some(columns::resolve(table, &name)?.name);
+        // The old column's path says nothing about a new one.
+        if column != lifetime {
+            policy.rule.path = None;
+        }
+        lifetime = column;
     }
-    let own_lifetime = own_lifetime.map(|column| column.name).or(change.columns.get(1).cloned());
-    take_common(call, 5, &mut change.policy)?;
-    change.columns =
-        [Some(columns::stamp(change.table, stamp.as_deref())?), own_lifetime].into_iter().flatten().collect();
-    change.apply()
+    take_common(call, &mut policy)?;
+    let stamp = call.get("modified_column").map(|Name(name)| name).or(before.map(|before| before.time));
+    let columns = Inputs { time: columns::stamp(table, stamp.as_deref())?, lifetime };
+    Change { table, old, policy, columns }.apply()
 }
 
 fn expire_at(call: &Call) -> Result<()> {
-    let mut change = begin(call, Kind::ExpireAt)?;
-    let column = columns::resolve(change.table, &call.require::<Name>(1, "column_name")?.0)?.name;
-    if let Some(other) = change.columns.first().filter(|&old| *old != column) {
-        return Err(already(change.table, format!("It reads column \"{other}\".")));
+    let (table, old, mut policy) = begin(call, Kind::ExpireAt)?;
+    let time = columns::resolve(table, &call.require::<Name>("column_name")?.0)?.name;
+    if let Some(other) = old.as_ref().map(|old| old.column_names().time).filter(|other| *other != time) {
+        return Err(already(table, format!("It reads column \"{other}\".")));
     }
-    change.columns = vec![column];
-    if let Some(offset) = call.duration(2, "expiration_offset")? {
-        change.policy.rule.set_span(Some(duration::whole_seconds(
-            "expiration_offset",
-            offset.span("expiration_offset")?,
-            0,
-        )?));
+    if let Some(offset) = durations::whole(call, "expiration_offset", 0)? {
+        policy.rule.set_span(Some(offset));
     }
-    if let Some(unit) = call.get::<String>(5) {
-        change.policy.rule.epoch_unit = Some(EpochUnit::parse(&unit)?);
+    if let Some(unit) = call.get::<String>("epoch_unit") {
+        policy.rule.epoch_unit = Some(EpochUnit::parse(&unit)?);
     }
-    take_common(call, 4, &mut change.policy)?;
-    change.apply()
+    take_common(call, &mut policy)?;
+    Change { table, old, policy, columns: Inputs { time, lifetime: None } }.apply()
 }
 
 sql_functions!(expire_after, expire_at);

@@ -1,9 +1,11 @@
-//! The SQL functions. `sql/functions.sql` declares them, and arguments are read by their position there.
+//! The SQL functions. `sql/functions.sql` declares them, and arguments are read by their names there.
 
 mod control;
 mod define;
+mod durations;
 mod inspect;
 mod options;
+mod policies;
 mod rows;
 mod views;
 
@@ -11,7 +13,7 @@ use std::rc::Rc;
 
 use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, status, Binding};
-use crate::pg::call::{sql_functions, Call};
+use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::{identity, session, syscat, Oid};
 use crate::shared;
 
@@ -28,10 +30,10 @@ fn check_owner(table: Oid) -> Result<()> {
     Err(Error::new(Code::NOT_ALLOWED, format!("must be owner of table {}", syscat::name(table))))
 }
 
-/// The first argument, for a function that writes.
+/// The argument `table_name`, for a function that writes.
 fn owned_table(call: &Call) -> Result<Oid> {
     shared::require_preloaded()?;
-    let table = call.require(0, "table_name")?;
+    let table = call.require("table_name")?;
     family::check_kind(table)?;
     check_owner(table)?;
     session::require_writable(c"this pg_ttl function");

@@ -1,11 +1,15 @@
 //! The clock and the row functions.
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::time::{Micros, Span, NEVER};
 use crate::catalog::Binding;
-use crate::engine::rule::arguments::Arguments;
-use crate::pg::call::{sql_functions, Call};
-use crate::pg::{heap, identity};
+use crate::domain::rule::has_expired;
+use crate::engine::expiry::owner;
+use crate::engine::rule::CallRule;
+use crate::expire::Judge;
+use crate::pg::fmgr::{sql_functions, Call};
+use crate::pg::syscat::Class;
+use crate::pg::tuple::Row;
 use crate::settings;
 
 fn now(_: &Call) -> Result<Micros> {
@@ -13,26 +17,31 @@ fn now(_: &Call) -> Result<Micros> {
 }
 
 fn in_expiry(_: &Call) -> Result<bool> {
-    Ok(identity::in_expiry())
+    Ok(owner::in_expiry())
 }
 
-/// The row's expiry, and whether its policy hides expired rows.
-fn judge(call: &Call) -> Result<Option<(Micros, bool)>> {
-    heap::with_row_argument(call, 0, |table, row| {
-        Ok(Binding::of(table)?.map_or((NEVER, false), |binding| (binding.reader.expiry(row), binding.policy.hides())))
-    })
+/// What `ask` makes of the row argument, or `otherwise` if its table has no policy.
+fn about_row<T>(call: &Call, otherwise: T, ask: impl FnOnce(&Binding, &Row) -> T) -> Result<Option<T>> {
+    let answer = call.with_row(0, |table, row| {
+        if !Class::of(table).is_some_and(Class::is_table) {
+            return Err(Error::bad_argument("the argument is not a row of a table")
+                .hint("Pass a table's alias, as in SELECT ttl.is_visible(t) FROM carts t."));
+        }
+        Ok(Binding::of(table)?.map_or(otherwise, |binding| ask(&binding, row)))
+    });
+    answer.transpose()
 }
 
 fn is_visible(call: &Call) -> Result<Option<bool>> {
-    Ok(judge(call)?.map(|(expiry, hides)| !hides || expiry > settings::now()))
+    about_row(call, true, |binding, row| !Judge::without_holds(binding, settings::now()).is_hidden(row))
 }
 
 fn is_expired(call: &Call) -> Result<Option<bool>> {
-    Ok(judge(call)?.map(|(expiry, _)| expiry <= settings::now()))
+    about_row(call, false, |binding, row| has_expired(binding.rule.expiry(row), settings::now()))
 }
 
 fn expires_at(call: &Call) -> Result<Option<Micros>> {
-    Ok(judge(call)?.map(|(expiry, _)| expiry).filter(|&expiry| expiry != NEVER))
+    Ok(about_row(call, NEVER, |binding, row| binding.rule.expiry(row))?.filter(|&expiry| expiry != NEVER))
 }
 
 fn remaining(call: &Call) -> Result<Option<Span>> {
@@ -41,7 +50,7 @@ fn remaining(call: &Call) -> Result<Option<Span>> {
 
 /// `(rule, columns...)`: the key of an expiry index.
 fn expiry(call: &Call) -> Result<Option<Micros>> {
-    Ok(Some(call.state(|| Arguments::new(call, 0, 1))?.expiry(call)).filter(|&expiry| expiry != NEVER))
+    Ok(Some(CallRule::of(call, 0, 1, |_| Ok(()))?.expiry()).filter(|&expiry| expiry != NEVER))
 }
 
 sql_functions!(now, in_expiry, is_visible, is_expired, expires_at, remaining, expiry);

@@ -1,86 +1,18 @@
-//! The functions behind the views. Each answers for one table, and only to a role that may see it.
+//! The functions behind the views of statistics, operations and workers. Each answers for one table, and only to a role that may see it.
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::policies::{may_see, visible_table};
 use crate::base::error::Result;
-use crate::base::time::{Micros, Span, NEVER};
-use crate::catalog::{archive, family, health, status, Binding, Extension};
-use crate::domain::status::{Action, Operation, State};
-use crate::expire::survey;
-use crate::pg::call::{sql_functions, Call};
-use crate::pg::datum::ToSql;
-use crate::pg::syscat::Trigger;
+use crate::base::time::{Span, NEVER};
+use crate::catalog::{family, status, Binding, Extension};
+use crate::domain::status::{Action, Operation};
+use crate::expire::survey::{self, Earliest};
+use crate::pg::fmgr::{sql_functions, Call, Rows};
 use crate::pg::{identity, session, sql, Oid};
 use crate::settings;
-use crate::shared::watch::Watch;
+use crate::shared::wakeup::Wakeup;
 use crate::shared::{self, slot, table};
-
-fn may_see(table: Oid) -> bool {
-    identity::is_monitor() || identity::owns(identity::current_role(), table) || identity::may_read(table, &[])
-}
-
-fn visible_table(call: &Call) -> Result<Option<Oid>> {
-    shared::require_preloaded()?;
-    Ok(call.get(0).filter(|&table| may_see(table)))
-}
-
-pub fn policy_tables() -> Result<Vec<Oid>> {
-    Ok(Trigger::of_function(Extension::require()?.policy_trigger).into_iter().map(|trigger| trigger.table).collect())
-}
-
-fn tables(call: &Call) -> Result<()> {
-    let result = call.rows();
-    policy_tables()?.into_iter().filter(|&table| may_see(table)).for_each(|table| result.push(&[&table]));
-    Ok(())
-}
-
-fn policy_of(call: &Call) -> Result<()> {
-    let result = call.rows();
-    let Some(table) = visible_table(call)? else { return Ok(()) };
-    let described = Binding::own(table).and_then(|root| {
-        root.map(|root| Ok((health::state(&root, &status::load(root.extension, table))?, root))).transpose()
-    });
-    let ((state, reason), root) = match described {
-        Ok(Some(described)) => described,
-        Ok(None) => return Ok(()),
-        Err(unreadable) => {
-            let mut row: [&dyn ToSql; 22] = [&None::<bool>; 22];
-            let (state, reason) =
-                (State::NeedsRepair.name(), format!("{}; upgrade pg_ttl, or call ttl.disable()", unreadable.message));
-            (row[1], row[2]) = (&state, &reason);
-            result.push(&row);
-            return Ok(());
-        }
-    };
-    let (rule, options, stamps, columns) =
-        (&root.policy.rule, &root.policy.options, root.policy.stamps(), root.column_names());
-    let default_ttl = rule.span().map(|span| span.nominal() / 1_000_000).or(rule.seconds.map(i64::from));
-    result.push(&[
-        &rule.kind.name(),
-        &state.name(),
-        &reason,
-        &default_ttl.filter(|_| stamps),
-        &rule.span().filter(|_| stamps),
-        &columns.get(1).cloned(),
-        &stamps.then(|| columns[0].clone()),
-        &(!stamps).then(|| columns[0].clone()),
-        &rule.span().filter(|_| !stamps),
-        &rule.path,
-        &rule.time_zone,
-        &rule.epoch_unit.map(|unit| unit.name()),
-        &root.policy.hide_expired,
-        &root.policy.use_index,
-        &options.rate(),
-        &(options.batch() as i64),
-        &options.yields(),
-        &Span::of(options.delay_limit()),
-        &options.active_hours,
-        &archive::resolve(options).ok().flatten(),
-        &options.notify_channel,
-        &options.drops_partitions(),
-    ]);
-    Ok(())
-}
 
 fn stats_of(call: &Call) -> Result<()> {
     let result = call.rows();
@@ -88,17 +20,20 @@ fn stats_of(call: &Call) -> Result<()> {
     let entry = table::get(root);
     let (counters, delays) = (&entry.counters, &entry.counters.delays);
     result.push(&[
-        &delays.total(),
-        &family::members(root).into_iter().map(|member| table::get(member).progress.blocked_rows).sum::<u64>(),
-        &delays.quantile(0.5).map(Span::of),
-        &delays.quantile(0.99).map(Span::of),
-        &delays.max().map(Span::of),
-        &counters.wal_bytes,
-        &Span::of(counters.busy_time),
-        &counters.dropped_partitions,
-        &entry.throttled_by.get(),
-        &Some(counters.last_run).filter(|&at| at != 0),
-        &entry.last_error.get(),
+        ("deleted_rows", &delays.total()),
+        (
+            "blocked_rows",
+            &family::members(root).into_iter().map(|member| table::get(member).progress.blocked_rows).sum::<u64>(),
+        ),
+        ("delay_p50", &delays.quantile(0.5).map(Span::of)),
+        ("delay_p99", &delays.quantile(0.99).map(Span::of)),
+        ("delay_max", &delays.max().map(Span::of)),
+        ("wal_bytes", &counters.wal_bytes),
+        ("busy_time", &Span::of(counters.busy_time)),
+        ("dropped_partitions", &counters.dropped_partitions),
+        ("throttled_by", &entry.throttled_by.get()),
+        ("last_run", &Some(counters.last_run).filter(|&at| at != 0)),
+        ("last_error", &entry.last_error.get()),
     ]);
     Ok(())
 }
@@ -108,11 +43,11 @@ fn oldest_overdue(call: &Call) -> Result<Option<Span>> {
     let Some(Ok(Some(root))) = visible_table(call)?.map(Binding::own) else { return Ok(None) };
     let (now, revision) = (settings::now(), status::load(root.extension, root.table).revision);
     let mut oldest = NEVER;
-    for leaf in family::leaves(&family::members(root.table))? {
+    for leaf in Binding::leaves(&family::members(root.table))? {
         let progress = Some(table::get(leaf.table).progress)
-            .filter(|progress| progress.basis.0 == revision && progress.schedule.has_begun());
+            .filter(|progress| progress.basis.revision == revision && progress.schedule.has_begun());
         let untouched = |progress: &table::Progress| {
-            !progress.in_pass && !Watch::Table(session::database(), leaf.table).has_fired(progress.mark)
+            !progress.in_pass && !Wakeup::Table(session::database(), leaf.table).has_fired(progress.mark)
         };
         let known = progress.map_or(NEVER, |progress| progress.oldest);
         if known > now
@@ -121,8 +56,11 @@ fn oldest_overdue(call: &Call) -> Result<Option<Span>> {
         {
             continue;
         }
-        oldest = oldest
-            .min(survey::earliest(&leaf).map_or(known, |(seen, exact)| if exact { seen } else { seen.min(known) }));
+        oldest = oldest.min(match survey::earliest(&leaf) {
+            Some(Earliest { expiry, is_exact: true }) => expiry,
+            Some(Earliest { expiry, is_exact: false }) => expiry.min(known),
+            None => known,
+        });
     }
     Ok(Some(Span::of(now.saturating_sub(oldest).max(0))))
 }
@@ -134,9 +72,23 @@ fn delays_of(call: &Call) -> Result<()> {
             .counters
             .delays
             .cumulative()
-            .for_each(|(bound, rows)| result.push(&[&bound.map(Span::of), &rows]));
+            .for_each(|(bound, rows)| result.push(&[("le", &bound.map(Span::of)), ("rows", &rows)]));
     }
     Ok(())
+}
+
+/// A row of `ttl.operations`.
+fn push_operation(result: &Rows, action: &str, state: &str, operation: &Operation, done: u64, total: Option<u64>) {
+    result.push(&[
+        ("id", &operation.id),
+        ("action", &action),
+        ("state", &state),
+        ("started_at", &operation.started_at),
+        ("finished_at", &operation.finished_at),
+        ("rows_done", &done),
+        ("rows_total", &total),
+        ("error", &operation.error),
+    ]);
 }
 
 fn operations_of(call: &Call) -> Result<()> {
@@ -144,39 +96,27 @@ fn operations_of(call: &Call) -> Result<()> {
     let Some(root) = visible_table(call)? else { return Ok(()) };
     let (status, entry) = (status::load(Extension::require()?, root), table::get(root));
     let builder = slot::builder_of(root).map(|slot| slot.pid.load(SeqCst));
-    for operation @ Operation { id, action, started_at, finished_at, rows, error } in &status.operations {
-        let (state, done) = match builder.filter(|_| status.next_operation() == Some(operation)) {
-            _ if error.is_some() => ("failed", 0),
-            _ if finished_at.is_some() => ("done", *rows),
-            Some(pid) => (
-                "running",
-                entry.rows_counted
-                    + if *action == Action::Index {
-                        rows_indexed(pid, rows.saturating_sub(entry.rows_counted))
-                    } else {
-                        0
-                    },
-            ),
-            None => ("pending", 0),
+    for operation in &status.operations {
+        let is_index = operation.action == Action::Index;
+        let (state, done) = match builder {
+            _ if operation.error.is_some() => ("failed", 0),
+            _ if operation.finished_at.is_some() => ("done", operation.rows),
+            Some(pid) if status.next_operation() == Some(operation) => {
+                let left = operation.rows.saturating_sub(entry.rows_counted);
+                ("running", entry.rows_counted + if is_index { rows_indexed(pid, left) } else { 0 })
+            }
+            _ => ("pending", 0),
         };
-        let action = if *action == Action::Index { "index" } else { "count" };
-        result.push(&[id, &action, &state, started_at, finished_at, &done, &done.max(*rows), error]);
+        let action = if is_index { "index" } else { "count" };
+        push_operation(&result, action, state, operation, done, Some(done.max(operation.rows)));
     }
-    let reap = entry.reap;
-    if reap.started_at != 0 {
-        let finished_at = Some(reap.finished_at).filter(|&at: &Micros| at != 0);
-        let state = finished_at.map_or("running", |_| if reap.failed { "failed" } else { "done" });
-        let error = (state == "failed").then_some("the call failed or was cancelled");
-        result.push(&[
-            &reap.started_at,
-            &"reap",
-            &state,
-            &reap.started_at,
-            &finished_at,
-            &reap.done,
-            &finished_at.map(|_| reap.done),
-            &error,
-        ]);
+    let table::Tally { started_at, finished_at, failed, done } = entry.reap;
+    if started_at != 0 {
+        let finished_at = (finished_at != 0).then_some(finished_at);
+        let state = finished_at.map_or("running", |_| if failed { "failed" } else { "done" });
+        let error = (state == "failed").then(|| "the call failed or was cancelled".to_owned());
+        let reap = Operation { id: started_at, action: Action::Count, started_at, finished_at, rows: done, error };
+        push_operation(&result, "reap", state, &reap, done, finished_at.map(|_| done));
     }
     Ok(())
 }
@@ -195,7 +135,7 @@ fn rows_indexed(pid: i32, most: u64) -> u64 {
 
 fn workers(call: &Call) -> Result<()> {
     shared::require_preloaded()?;
-    let (result, shared) = (call.rows(), shared::shared());
+    let (result, shared) = (call.rows(), slot::all());
     for process in [&shared.launcher].into_iter().chain(&shared.slots) {
         let (pid, database, table) =
             (process.pid.load(SeqCst), Some(process.database()).filter(|&oid| oid != Oid::INVALID), process.table());
@@ -203,13 +143,13 @@ fn workers(call: &Call) -> Result<()> {
             let role =
                 database.map_or("launcher", |_| if process.is_builder.load(SeqCst) { "builder" } else { "worker" });
             result.push(&[
-                &pid,
-                &role,
-                &database,
-                &process.activity_name(),
-                &table,
-                &process.started_at.load(SeqCst),
-                &process.heartbeat.load(SeqCst),
+                ("pid", &pid),
+                ("role", &role),
+                ("database_oid", &database),
+                ("activity", &process.activity_name()),
+                ("table_oid", &table),
+                ("started_at", &process.started_at.load(SeqCst)),
+                ("heartbeat", &process.heartbeat.load(SeqCst)),
             ]);
         }
     }
@@ -219,7 +159,7 @@ fn workers(call: &Call) -> Result<()> {
 /// What keeps the reaper from running, in the words of `ttl.check`.
 fn reaper_problem(_: &Call) -> Result<Option<&'static str>> {
     shared::require_preloaded()?;
-    let no_process = shared::shared().launcher.pid.load(SeqCst) == 0 || shared::shared().starved.load(SeqCst);
+    let no_process = slot::all().launcher.pid.load(SeqCst) == 0 || slot::all().starved.load(SeqCst);
     Ok(match (session::is_standby(), settings::REAPER_ENABLED.get(), no_process) {
         (false, false, _) => Some("reaper_off"),
         (false, true, true) => Some("no_worker_slot"),
@@ -227,4 +167,4 @@ fn reaper_problem(_: &Call) -> Result<Option<&'static str>> {
     })
 }
 
-sql_functions!(tables, policy_of, stats_of, oldest_overdue, delays_of, operations_of, workers, reaper_problem);
+sql_functions!(stats_of, oldest_overdue, delays_of, operations_of, workers, reaper_problem);

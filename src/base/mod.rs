@@ -1,4 +1,6 @@
-//! Errors and time, which every layer speaks in. There is neither TTL nor PostgreSQL here.
+//! What every layer speaks in: errors, time and plain data. There is neither TTL nor PostgreSQL here.
 
 pub mod error;
+#[allow(unsafe_code)]
+pub mod plain;
 pub mod time;

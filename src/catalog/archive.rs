@@ -1,10 +1,15 @@
 //! The table that receives expired rows.
 
+use std::ffi::CStr;
+
 use super::Binding;
 use crate::base::error::{Code, Error, Result};
-use crate::domain::policy::Options;
+use crate::domain::options::Options;
 use crate::pg::syscat::{self, Class, Column};
 use crate::pg::{identity, sql, text, Oid};
+
+/// The name under which `statement` reads the expired rows.
+pub const ROWS: &CStr = c"expired";
 
 /// None if the policy has no archive.
 pub fn resolve(options: &Options) -> Result<Option<Oid>> {
@@ -15,8 +20,8 @@ pub fn resolve(options: &Options) -> Result<Option<Oid>> {
     })
 }
 
-/// The statement that copies the columns that both tables have, from rows of `source` that go by the name `rows`.
-pub fn statement(source: &Binding, archive: Oid, rows: &str) -> Result<String> {
+/// The statement that copies the columns that both tables have, from rows of `source` that go by the name [`ROWS`].
+pub fn statement(source: &Binding, archive: Oid) -> Result<String> {
     let [source_name, archive_name] = [source.root, archive].map(syscat::name);
     let unfit = |code, detail: String| {
         Err(Error::new(code, format!("\"{archive_name}\" cannot be the archive of \"{source_name}\"")).detail(detail))
@@ -39,7 +44,10 @@ pub fn statement(source: &Binding, archive: Oid, rows: &str) -> Result<String> {
     let names: Vec<String> = shared.iter().map(|column| text::identifier(&column.name)).collect();
     let values: Vec<String> = shared.iter().map(|column| value(source.table, &column.name)).collect();
     let (archive, names, values) = (syscat::quoted_name(archive), names.join(", "), values.join(", "));
-    Ok(format!("INSERT INTO {archive} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {rows}"))
+    Ok(format!(
+        "INSERT INTO {archive} ({names}) OVERRIDING SYSTEM VALUE SELECT {values} FROM {}",
+        ROWS.to_string_lossy()
+    ))
 }
 
 /// A virtual column is not in the stored row, so its expression stands in for it.

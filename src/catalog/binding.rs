@@ -5,16 +5,17 @@ use std::rc::Rc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{index, status, Extension};
+use super::{status, Extension};
 use crate::base::error::{Code, Error, Result};
+use crate::domain::inputs::Inputs;
 use crate::domain::policy::Policy;
 use crate::domain::rule::Rule;
 use crate::domain::status::{Baseline, Hold};
 use crate::engine::find::btree::ExpiryIndex;
+use crate::engine::rule::RowRule;
 use crate::engine::write::keys::Key;
 use crate::pg::global::Global;
-use crate::pg::heap::RowReader;
-use crate::pg::syscat::{self, Class, Column, Trigger};
+use crate::pg::syscat::{self, Class, Column, Index, Leading, Trigger};
 use crate::pg::{text, Oid};
 
 pub struct Binding {
@@ -22,9 +23,9 @@ pub struct Binding {
     /// The table that has the policy: this one or an ancestor.
     pub root: Oid,
     pub policy: Rc<Policy>,
-    pub reader: Rc<RowReader>,
+    pub rule: Rc<RowRule>,
     /// Whether the trigger that stamps rows and frees keys is in working order.
-    pub watched: bool,
+    pub has_write_trigger: bool,
     pub keys: OnceCell<Vec<Key>>,
     pub extension: Extension,
     index: OnceCell<Option<ExpiryIndex>>,
@@ -81,6 +82,12 @@ impl Binding {
         Ok(Self::of(table)?.filter(|binding| binding.root == table))
     }
 
+    /// Those of `members` that store rows and are under a policy.
+    pub fn leaves(members: &[Oid]) -> Result<Vec<Rc<Self>>> {
+        let stored = members.iter().filter(|&&member| Class::of(member).is_some_and(Class::holds_rows));
+        stored.filter_map(|&member| Self::of(member).transpose()).collect()
+    }
+
     fn read(table: Oid) -> Result<Option<Self>> {
         if syscat::extension_named(c"pg_ttl").is_none() || !Class::of(table).is_some_and(Class::is_table) {
             return Ok(None);
@@ -91,20 +98,21 @@ impl Binding {
         }
         let Some(extension) = Extension::get() else { return Ok(None) };
 
-        let (root, policy, reader) = if let Some(own) =
+        let (root, policy, rule) = if let Some(own) =
             triggers.iter().find(|trigger| trigger.function == extension.policy_trigger)
         {
             let policy = Policy::parse(&text::decode(&own.argument))?;
-            let columns = own.columns.iter().filter_map(|&number| Column::numbered(table, number)).collect();
-            let reader = RowReader::new(policy.rule.clone(), columns)?;
-            (table, Rc::new(policy), reader)
+            let columns = Inputs::from_list(own.columns.iter().filter_map(|&number| Column::numbered(table, number)));
+            let columns = columns.ok_or_else(|| Error::new(Code::WRONG_TYPE, "the columns do not fit the TTL rule"))?;
+            let rule = RowRule::new(policy.rule.clone(), columns)?;
+            (table, Rc::new(policy), rule)
         } else if let Some(parent) = parents.iter().find_map(|&parent| Self::of(parent).transpose()).transpose()? {
-            (parent.root, Rc::clone(&parent.policy), reader_for(table, &parent.policy.rule, &parent.column_names())?)
+            (parent.root, Rc::clone(&parent.policy), rule_for(table, &parent.policy.rule, &parent.column_names())?)
         } else {
             return Ok(None);
         };
         Ok(Some(Self {
-            watched: triggers
+            has_write_trigger: triggers
                 .iter()
                 .any(|trigger| trigger.function == extension.write_trigger && trigger.precedes_every_write()),
             keys: OnceCell::new(),
@@ -113,22 +121,40 @@ impl Binding {
             table,
             root,
             policy,
-            reader: Rc::new(reader),
+            rule: Rc::new(rule),
             extension,
         }))
     }
 
-    pub fn column_names(&self) -> Vec<String> {
-        self.reader.columns.iter().map(|column| column.name.clone()).collect()
+    pub fn column_names(&self) -> Inputs<String> {
+        self.rule.columns().map(|column| column.name.clone())
     }
 
     pub fn baseline(&self) -> Baseline {
         Baseline { rule: self.policy.rule.clone(), columns: self.column_names() }
     }
 
-    /// A valid index that orders this table's rows by expiry.
+    /// What an index must be ordered by to order this table's rows by expiry.
+    pub fn index_key(&self) -> Leading {
+        if self.rule.reader().follows_column_order() {
+            return Leading::Column(self.rule.columns().time.number);
+        }
+        let (function, constant) = (self.extension.expiry, self.policy.rule.to_json());
+        Leading::Call { function, constant, columns: self.rule.column_numbers() }
+    }
+
+    /// A valid index of that order, unless the policy asks for none.
     pub fn index(&self) -> Option<ExpiryIndex> {
-        *self.index.get_or_init(|| index::fitting(self))
+        *self.index.get_or_init(|| {
+            if self.policy.use_index == Some(false) {
+                return None;
+            }
+            let key = self.index_key();
+            let index = Index::of_table(self.table)
+                .into_iter()
+                .find(|index| index.valid && index.leading.as_ref() == Some(&key))?;
+            Some(ExpiryIndex { oid: index.oid, on_column: matches!(key, Leading::Column(_)) })
+        })
     }
 
     /// The policy's hold, which may have run out.
@@ -138,7 +164,7 @@ impl Binding {
 
     /// Without its stamps a row that has just been written would look old.
     pub fn check_stamps(&self) -> Result<()> {
-        if self.policy.stamps() && !self.watched {
+        if self.policy.stamps() && !self.has_write_trigger {
             let table = syscat::name(self.table);
             return Err(Error::new(Code::WRONG_STATE, format!("writes to table \"{table}\" are not being stamped"))
                 .detail("The trigger that stamps them is disabled or missing, so no row is deleted.")
@@ -148,15 +174,15 @@ impl Binding {
     }
 
     /// Another rule, bound to this table.
-    pub fn reader_under(&self, baseline: &Baseline) -> Option<RowReader> {
-        reader_for(self.table, &baseline.rule, &baseline.columns).ok()
+    pub fn rule_under(&self, baseline: &Baseline) -> Option<RowRule> {
+        rule_for(self.table, &baseline.rule, &baseline.columns).ok()
     }
 }
 
-fn reader_for(table: Oid, rule: &Rule, names: &[String]) -> Result<RowReader> {
-    let column = |name: &String| {
+fn rule_for(table: Oid, rule: &Rule, names: &Inputs<String>) -> Result<RowRule> {
+    let column = |_, name: &String| {
         Column::named(table, name)
             .ok_or_else(|| Error::new(Code::NO_SUCH_COLUMN, format!("column \"{name}\" does not exist")))
     };
-    RowReader::new(rule.clone(), names.iter().map(column).collect::<Result<_>>()?)
+    RowRule::new(rule.clone(), names.try_map(column)?)
 }

@@ -1,19 +1,13 @@
 //! A table with its partitions and inheritance children, at all levels.
 
-use std::rc::Rc;
-
 use rustc_hash::FxHashSet;
 
-use super::Binding;
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::MILLISECOND;
 use crate::pg::lock::{self, Mode};
 use crate::pg::syscat::{self, Class};
-use crate::pg::table::Table;
-use crate::pg::{clock, error, guc, objects, process, session, xact, Oid};
 
-/// Up to this size, in blocks, a table is indexed and counted at once rather than in the background.
-const SMALL: u64 = 2048;
+use crate::pg::{clock, error, guc, objects, process, session, xact, Oid};
 
 /// Parents come before their children, and `each` sees a table before its children are listed.
 fn walk(top: Oid, mut each: impl FnMut(Oid)) -> Vec<Oid> {
@@ -33,12 +27,6 @@ pub fn members(top: Oid) -> Vec<Oid> {
 
 pub fn locked_members(top: Oid, mode: Mode) -> Vec<Oid> {
     walk(top, |member| lock::table(member, mode))
-}
-
-/// The members that store rows, each with its policy.
-pub fn leaves(members: &[Oid]) -> Result<Vec<Rc<Binding>>> {
-    let stored = members.iter().filter(|&&member| Class::of(member).is_some_and(Class::holds_rows));
-    stored.filter_map(|&member| Binding::of(member).transpose()).collect()
 }
 
 /// Locks the whole family without keeping others waiting behind the request: while a long transaction is in the way,
@@ -64,13 +52,6 @@ pub fn invalidate(top: Oid) {
     members(top).into_iter().for_each(objects::invalidate);
 }
 
-pub fn is_small(leaves: &[Rc<Binding>]) -> bool {
-    let files =
-        leaves.iter().flat_map(|leaf| [Some(leaf.table), Class::of(leaf.table).map(|class| class.toast)]).flatten();
-    let blocks = files.filter(|&file| file != Oid::INVALID).filter_map(|file| Table::open(file, Mode::AccessShare));
-    blocks.map(|file| u64::from(file.blocks())).sum::<u64>() <= SMALL
-}
-
 pub fn check_kind(table: Oid) -> Result<()> {
     match Class::of(table) {
         None => Err(Error::new(Code::NO_SUCH_TABLE, format!("table with OID {} does not exist", table.to_u32()))),
@@ -86,20 +67,4 @@ pub fn check_kind(table: Oid) -> Result<()> {
             ))
         }
     }
-}
-
-/// Checks that the policy of `root` can cover `members`, and that no other does.
-pub fn check_members(root: Oid, members: &[Oid]) -> Result<()> {
-    for &member in members {
-        check_kind(member)?;
-        for table in syscat::parents(member).into_iter().chain([member]) {
-            if let Some(other) = Binding::of(table)?.filter(|binding| binding.root != root) {
-                let [member, root, other] = [member, root, other.root].map(syscat::name);
-                return Err(Error::new(Code::DUPLICATE, format!("table \"{member}\" would be under two TTL policies"))
-                    .detail(format!("Those of \"{root}\" and \"{other}\" would both cover it."))
-                    .hint("Remove one of them with ttl.disable() first."));
-            }
-        }
-    }
-    Ok(())
 }

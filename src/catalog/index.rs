@@ -7,35 +7,12 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use super::{triggers, Binding, Extension};
-use crate::engine::find::btree::ExpiryIndex;
+
 use crate::pg::global::Global;
 use crate::pg::syscat::{self, Index, Leading};
 use crate::pg::{identity, objects, sql, text, Oid};
 
 static BUILDING: Global<Cell<Option<Oid>>> = Global::new(Cell::new(None));
-
-fn wanted(binding: &Binding) -> Leading {
-    if binding.reader.reader.follows_column_order() {
-        Leading::Column(binding.reader.columns[0].number)
-    } else {
-        Leading::Call {
-            function: binding.extension.expiry,
-            constant: binding.policy.rule.to_json(),
-            columns: binding.reader.numbers(),
-        }
-    }
-}
-
-pub(super) fn fitting(binding: &Binding) -> Option<ExpiryIndex> {
-    if binding.policy.use_index == Some(false) {
-        return None;
-    }
-    let wanted = wanted(binding);
-    let index = Index::of_table(binding.table)
-        .into_iter()
-        .find(|index| index.valid && index.leading.as_ref() == Some(&wanted))?;
-    Some(ExpiryIndex { oid: index.oid, on_column: matches!(wanted, Leading::Column(_)) })
-}
 
 pub fn is_missing(leaf: &Binding) -> bool {
     leaf.policy.wants_index() && leaf.index().is_none()
@@ -48,8 +25,9 @@ pub fn missing(leaves: &[Rc<Binding>]) -> Vec<Rc<Binding>> {
 /// The table's indexes that the extension made and that are invalid or of no use to `binding`.
 pub fn surplus(extension: Extension, table: Oid, binding: Option<&Binding>) -> Vec<Oid> {
     // Turning a policy off and on again should not cost a build.
-    let wanted =
-        binding.filter(|binding| binding.policy.wants_index() || binding.policy.use_index == Some(true)).map(wanted);
+    let wanted = binding
+        .filter(|binding| binding.policy.wants_index() || binding.policy.use_index == Some(true))
+        .map(Binding::index_key);
     let useless =
         Index::of_table(table).into_iter().filter(|index| !index.valid || wanted.is_none() || index.leading != wanted);
     useless.map(|index| index.oid).filter(|&index| objects::is_tied_to_extension(index, extension.oid)).collect()
@@ -69,13 +47,13 @@ pub fn drop_surplus(extension: Extension, table: Oid, binding: Option<&Binding>)
 /// What follows CREATE INDEX.
 pub fn definition(leaf: &Binding) -> String {
     let columns: Vec<String> = leaf.column_names().iter().map(|name| text::identifier(name)).collect();
-    let key = match wanted(leaf) {
+    let key = match leaf.index_key() {
         Leading::Column(_) => columns.join(", "),
         Leading::Call { constant, .. } => format!("ttl._expiry({}, {})", text::literal(&constant), columns.join(", ")),
     };
     format!(
         "{} ON {} ({key})",
-        text::identifier(&objects::choose_index_name(leaf.table)),
+        text::identifier(&objects::choose_index_name(leaf.table, c"ttl_idx")),
         syscat::quoted_name(leaf.table)
     )
 }

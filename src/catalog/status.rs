@@ -2,8 +2,12 @@
 
 use super::{family, Extension};
 use crate::domain::status::Status;
+use crate::pg::lock::Mode;
 use crate::pg::{clock, lock, Oid};
 use crate::shared;
+
+/// Tells a policy's lock from the locks that the server takes on a table's columns.
+const POLICY_LOCK: u16 = 0x7474;
 
 fn parse(text: &str) -> Status {
     serde_json::from_str(text).unwrap_or_else(|_| Status::restored())
@@ -18,10 +22,16 @@ pub fn all(extension: Extension) -> impl Iterator<Item = (Oid, Status)> {
     extension.statuses.all().map(|(root, text)| (root, parse(&text)))
 }
 
-/// The policy first, so that two callers do not each hold the table while one of them asks for more of it.
+/// Whoever changes a policy or its status holds this. The policy is locked before its table, so that two callers do not
+/// each hold the table while one of them asks for more of it.
 pub fn lock_for_change(root: Oid) {
-    lock::policy_for_change(root);
-    lock::table(root, lock::Mode::AccessShare);
+    lock::part_of_table(root, POLICY_LOCK, Mode::ShareRowExclusive, true);
+    lock::table(root, Mode::AccessShare);
+}
+
+/// Whoever deletes under a policy holds this, so that no batch outlasts `ttl.pause`.
+pub fn lock_for_use(root: Oid, wait: bool) -> bool {
+    lock::part_of_table(root, POLICY_LOCK, Mode::RowExclusive, wait)
 }
 
 /// Applies `change` under the policy's lock. The reaper hears of it at commit, and looks at the table afresh.

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use super::{family, Extension};
 use crate::base::error::{Code, Error, Result};
+use crate::domain::inputs::Inputs;
 use crate::domain::policy::Policy;
 use crate::pg::global::Global;
 use crate::pg::syscat::{self, Class, Trigger};
@@ -45,7 +46,7 @@ pub fn policies_on(extension: Extension, table: Oid) -> Vec<Trigger> {
     find(table, extension.policy_trigger).collect()
 }
 
-pub fn store_policy(extension: Extension, root: Oid, policy: &Policy, columns: &[String]) {
+pub fn store_policy(extension: Extension, root: Oid, policy: &Policy, columns: &Inputs<String>) {
     let (verb, name) = policies_on(extension, root)
         .first()
         .map_or(("CREATE", POLICY.to_owned()), |old| ("CREATE OR REPLACE", name_of(old)));

@@ -3,7 +3,7 @@
 use crate::pg::lock::{self, Mode};
 use crate::pg::utility::Utility;
 use crate::pg::Oid;
-use crate::shared::watch::Watch;
+use crate::shared::wakeup::Wakeup;
 use crate::shared::{commit, slot};
 
 /// Sends our processes out of a database that the statement needs to itself. The statement waits for them to go.
@@ -17,5 +17,5 @@ pub fn run(exclusive: Option<(Oid, Mode)>, utility: Utility) {
         }
     }
     utility.run();
-    commit::announce(Watch::DatabaseList);
+    commit::announce(Wakeup::DatabaseList);
 }

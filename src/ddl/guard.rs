@@ -6,6 +6,7 @@ use crate::catalog::{family, triggers, Binding, Extension, SCHEMA};
 use crate::pg::lock::Mode;
 use crate::pg::syscat::{self, Trigger};
 use crate::pg::{identity, session, text, xact, Oid};
+use crate::policy::setup;
 
 fn disable_first(root: Oid) -> String {
     format!("Remove the policy first: SELECT ttl.disable({}).", text::literal(&syscat::quoted_name(root)))
@@ -89,7 +90,7 @@ pub fn check_policy_created(extension: Extension, table: Oid) -> Result<()> {
     family::invalidate(table);
     xact::next_command();
     match &triggers::policies_on(extension, table)[..] {
-        [only] if !only.per_row() => Binding::of(table).and_then(|_| family::check_members(table, &members)),
+        [only] if !only.per_row() => Binding::of(table).and_then(|_| setup::check_members(table, &members)),
         [_] => {
             Err(Error::bad_argument("a TTL policy is not a row trigger")
                 .hint("Use ttl.expire_after() or ttl.expire_at()."))

@@ -8,7 +8,7 @@ use std::cell::RefCell;
 
 use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, index, status, triggers, Binding, Extension};
-use crate::engine::plan::purpose;
+use crate::engine::foreign_keys::queries;
 use crate::pg::error::OrRaise;
 use crate::pg::global::{Finally, Global};
 use crate::pg::objects::{self, Change, Observer};
@@ -16,7 +16,7 @@ use crate::pg::syscat::{Class, Trigger};
 use crate::pg::utility::{self, Handler, Statement, Utility};
 use crate::pg::{session, xact, Oid};
 use crate::policy::{replicas, setup};
-use crate::shared::watch::Watch;
+use crate::shared::wakeup::Wakeup;
 use crate::{hide, shared};
 
 /// What a statement has done to a table, to be looked at once it has finished.
@@ -32,7 +32,7 @@ enum Event {
 
 type Events = Vec<(Event, Oid)>;
 
-/// Those of the innermost running statement.
+/// What the innermost running utility statement has done so far.
 static EVENTS: Global<RefCell<Option<Events>>> = Global::new(RefCell::new(None));
 
 struct Ddl;
@@ -58,7 +58,7 @@ fn handle(extension: Extension, statement: Statement, mut utility: Utility) -> R
         Statement::CommitPrepared => {
             utility.run();
             let database = session::database();
-            [Watch::AnyTable(database), Watch::Roster(database)].into_iter().for_each(Watch::fire);
+            [Wakeup::AnyTable(database), Wakeup::Roster(database)].into_iter().for_each(Wakeup::fire);
             Ok(())
         }
         // Its definition has no rows, and scripts that refresh every materialized view are common.
@@ -66,24 +66,26 @@ fn handle(extension: Extension, statement: Statement, mut utility: Utility) -> R
         Statement::Subscription => replicas::run(extension, utility),
         Statement::Rename(schema) => {
             guard::check_schema_rename(schema.as_deref())?;
-            archives::follow(extension, || watched(extension, || utility.run()))
+            archives::follow(extension, || following(extension, || utility.run()))
         }
         Statement::AlterTable(table, columns) => {
             table.map_or(Ok(()), |table| guard::check_columns(table, &columns))?;
-            watched(extension, || purpose::altering(|| utility.run()))
+            following(extension, || queries::altering(|| utility.run()))
         }
         Statement::CreateTrigger(write_trigger_on) => {
             // The dump of an inheritance child has the trigger that the child was given on being created.
-            if write_trigger_on.map(Binding::of).transpose()?.flatten().is_some_and(|binding| binding.watched) {
+            if write_trigger_on.map(Binding::of).transpose()?.flatten().is_some_and(|binding| binding.has_write_trigger)
+            {
                 utility.allow_replace();
             }
-            watched(extension, || utility.run())
+            following(extension, || utility.run())
         }
-        _ => watched(extension, || utility.run()),
+        _ => following(extension, || utility.run()),
     }
 }
 
-fn watched(extension: Extension, run: impl FnOnce()) -> Result<()> {
+/// Runs a statement, and then follows or refuses what it has done.
+fn following(extension: Extension, run: impl FnOnce()) -> Result<()> {
     let mut outer = EVENTS.replace(Some(Vec::new()));
     let restore = Finally(|| drop(EVENTS.replace(outer.take())));
     run();

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::base::plain::plain;
 use crate::base::time::{Micros, DAY, HOUR, MILLISECOND as MS, MINUTE, SECOND};
 
 /// Upper bounds. One more bucket takes the rest.
@@ -16,6 +17,8 @@ pub struct Histogram {
     counts: [u64; BOUNDS.len() + 1],
     max: Micros,
 }
+
+plain!(Histogram { counts, max });
 
 impl Histogram {
     pub fn record(&mut self, delay: Micros, rows: u64) {

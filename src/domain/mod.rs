@@ -1,13 +1,15 @@
 //! What TTL means, with no PostgreSQL in it. Time is an argument.
 
 pub mod duration;
-pub mod foreign_key;
 pub mod histogram;
 pub mod hours;
+pub mod inputs;
 pub mod json;
+pub mod options;
 pub mod pacing;
 pub mod policy;
+pub mod retry;
 pub mod rule;
 pub mod schedule;
+pub mod state;
 pub mod status;
-pub mod trouble;

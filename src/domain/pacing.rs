@@ -130,6 +130,23 @@ impl Pace {
     }
 }
 
+/// What one batch may use.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub time: Micros,
+    pub rows: usize,
+    pub wal_bytes: f64,
+}
+
+/// What one batch has used.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub started: Micros,
+    pub finished: Micros,
+    pub rows: u64,
+    pub wal_bytes: u64,
+}
+
 /// What a table's rows have cost so far, from which the next batch is sized.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct RowCost {

@@ -2,14 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::options::Options;
 use super::rule::{Kind, Rule};
 use crate::base::error::{Code, Error, Result};
-use crate::base::time::{Micros, SECOND};
 
 const FORMAT: u32 = 1;
-pub const DEFAULT_MAX_DELAY: i64 = 24 * 3600;
-pub const DEFAULT_BATCH_SIZE: i64 = 10_000;
-pub const MAX_BATCH_SIZE: i64 = 1_000_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,30 +18,6 @@ pub struct Policy {
     pub use_index: Option<bool>,
     #[serde(default)]
     pub options: Options,
-}
-
-/// What `ttl.configure` sets. None is the default.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Options {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_rows_per_second: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub batch_size: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub yield_to_load: Option<bool>,
-    /// Seconds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_delay: Option<i64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub active_hours: Option<String>,
-    /// Schema and name: an OID would not survive a dump.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub archive_table: Option<(String, String)>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub notify_channel: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub drop_partitions: Option<bool>,
 }
 
 impl Policy {
@@ -79,51 +52,13 @@ impl Policy {
     }
 
     /// Whether writes have to be stamped, or keys freed for them.
-    pub fn watches_writes(&self) -> bool {
+    pub fn needs_write_trigger(&self) -> bool {
         self.stamps() || self.hide_expired
     }
 
     /// An index on a stamp would keep every update from being HOT, so `expire_after` has one only on request.
     pub fn wants_index(&self) -> bool {
         !self.rule.is_off() && self.use_index.unwrap_or(!self.stamps())
-    }
-}
-
-impl Options {
-    /// Takes over whatever `changes` sets.
-    pub fn merge(&mut self, changes: Options) {
-        let old = std::mem::take(self);
-        *self = Options {
-            max_rows_per_second: changes.max_rows_per_second.or(old.max_rows_per_second),
-            batch_size: changes.batch_size.or(old.batch_size),
-            yield_to_load: changes.yield_to_load.or(old.yield_to_load),
-            max_delay: changes.max_delay.or(old.max_delay),
-            active_hours: changes.active_hours.or(old.active_hours),
-            archive_table: changes.archive_table.or(old.archive_table),
-            notify_channel: changes.notify_channel.or(old.notify_channel),
-            drop_partitions: changes.drop_partitions.or(old.drop_partitions),
-        };
-    }
-
-    /// 0 is no cap.
-    pub fn rate(&self) -> i64 {
-        self.max_rows_per_second.unwrap_or(0)
-    }
-
-    pub fn batch(&self) -> usize {
-        self.batch_size.unwrap_or(DEFAULT_BATCH_SIZE).clamp(1, MAX_BATCH_SIZE) as usize
-    }
-
-    pub fn yields(&self) -> bool {
-        self.yield_to_load.unwrap_or(true)
-    }
-
-    pub fn delay_limit(&self) -> Micros {
-        self.max_delay.unwrap_or(DEFAULT_MAX_DELAY).saturating_mul(SECOND)
-    }
-
-    pub fn drops_partitions(&self) -> bool {
-        self.drop_partitions.unwrap_or(false)
     }
 }
 

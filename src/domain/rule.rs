@@ -5,6 +5,12 @@ use serde::{Deserialize, Serialize};
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, Micros, Span, MAX_SECONDS, NEVER, SECOND, UNIX_EPOCH};
 
+/// A row has expired from the very instant of its expiry.
+#[inline]
+pub fn has_expired(expiry: Micros, now: Micros) -> bool {
+    expiry <= now && expiry != NEVER
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {

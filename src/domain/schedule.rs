@@ -4,10 +4,11 @@
 //! ranges whose earliest row is up. It cannot find a row written behind it, so after writes a *full* pass follows, at a
 //! distance that grows with what the last one cost.
 
+use crate::base::plain::plain;
 use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum PassKind {
     Due,
     Full,
 }
@@ -42,6 +43,10 @@ pub struct Schedule {
     written_since_full: bool,
 }
 
+plain!(Method { indexed, lifetime, bounded });
+plain!(Visit { at, cost });
+plain!(Schedule { method, next_expiry, last, last_full, written, written_since_full });
+
 impl Schedule {
     pub fn note_write(&mut self) {
         (self.written, self.written_since_full) = (true, true);
@@ -56,25 +61,25 @@ impl Schedule {
         self.last_full.at != 0
     }
 
-    pub fn begin(&mut self, reach: Reach, now: Micros) {
+    pub fn begin(&mut self, kind: PassKind, now: Micros) {
         self.written = false;
         self.last = Visit { at: now, cost: 0 };
-        if reach == Reach::Full {
+        if kind == PassKind::Full {
             self.written_since_full = false;
             self.last_full = self.last;
         }
     }
 
     /// Adds time spent finding rows. Deleting them does not count: that work has to be done once in any case.
-    pub fn spent(&mut self, reach: Reach, cost: Micros) {
+    pub fn spent(&mut self, kind: PassKind, cost: Micros) {
         self.last.cost += cost;
-        if reach == Reach::Full {
+        if kind == PassKind::Full {
             self.last_full.cost += cost;
         }
     }
 
     /// The next pass and its time. `tables` is how many the worker looks after.
-    pub fn next(&self, tables: usize) -> (Reach, Micros) {
+    pub fn next(&self, tables: usize) -> (PassKind, Micros) {
         let Method { indexed, lifetime, bounded } = self.method;
         // Looking at tables only because they were written must stay cheap when there are thousands.
         let least_gap = (tables as Micros * 2 * MILLISECOND).max(if indexed { 50 } else { 400 } * MILLISECOND);
@@ -95,11 +100,11 @@ impl Schedule {
         let due_at = self.next_expiry.max(self.last.at + gap).min(probe_at);
 
         if !self.has_begun() {
-            (Reach::Full, 0)
+            (PassKind::Full, 0)
         } else if full_at <= due_at {
-            (Reach::Full, full_at)
+            (PassKind::Full, full_at)
         } else {
-            (Reach::Due, due_at)
+            (PassKind::Due, due_at)
         }
     }
 }
@@ -114,8 +119,8 @@ mod tests {
     fn swept(lifetime: Micros, cost: Micros, next_expiry: Micros) -> Schedule {
         let method = Method { indexed: false, lifetime, bounded: true };
         let mut schedule = Schedule { method, next_expiry, ..Schedule::default() };
-        schedule.begin(Reach::Full, START);
-        schedule.spent(Reach::Full, cost);
+        schedule.begin(PassKind::Full, START);
+        schedule.spent(PassKind::Full, cost);
         schedule
     }
 
@@ -131,13 +136,13 @@ mod tests {
     fn a_written_table_is_swept_before_the_write_can_expire() {
         let mut schedule = swept(10 * SECOND, 2 * SECOND, NEVER);
         schedule.note_write();
-        assert_eq!(schedule.next(1), (Reach::Full, START + 10 * SECOND));
+        assert_eq!(schedule.next(1), (PassKind::Full, START + 10 * SECOND));
     }
 
     #[test]
     fn a_known_row_is_visited_within_a_tenth_of_its_lifetime() {
-        let (reach, at) = swept(HOUR, 30 * SECOND, START + SECOND).next(1);
-        assert_eq!(reach, Reach::Due);
+        let (kind, at) = swept(HOUR, 30 * SECOND, START + SECOND).next(1);
+        assert_eq!(kind, PassKind::Due);
         assert!(at <= START + SECOND + HOUR / 10);
     }
 }

@@ -4,8 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::inputs::Inputs;
 use super::rule::Rule;
-use crate::base::error::rows;
 use crate::base::time::Micros;
 
 const OPERATIONS_KEPT: usize = 6;
@@ -22,7 +22,7 @@ pub enum Pause {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Baseline {
     pub rule: Rule,
-    pub columns: Vec<String>,
+    pub columns: Inputs<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,29 +73,6 @@ pub struct Status {
     pub operations: Vec<Operation>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    NeedsRepair,
-    Off,
-    Paused,
-    Creating,
-    Held,
-    Active,
-}
-
-impl State {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NeedsRepair => "needs_repair",
-            Self::Off => "off",
-            Self::Paused => "paused",
-            Self::Creating => "creating",
-            Self::Held => "held",
-            Self::Active => "active",
-        }
-    }
-}
-
 impl Status {
     pub fn restored() -> Self {
         Self { paused: Some(Pause::Restored), ..Self::default() }
@@ -139,34 +116,12 @@ impl Status {
         operation.finished_at = Some(now);
         match outcome {
             Ok(rows) => operation.rows = rows,
-            Err(error) => (operation.error, self.failure) = (Some(error.clone()), Some(error)),
+            Err(error) => {
+                operation.error = Some(error.clone());
+                self.failure = Some(error);
+            }
         }
         self.creating &= self.next_operation().is_some();
-    }
-
-    /// The state and its reason, as far as this record tells.
-    pub fn state(&self, rule: &Rule, now: Micros) -> (State, Option<String>) {
-        let (state, reason) = if let Some(failure) = &self.failure {
-            (State::NeedsRepair, format!("set-up failed: {failure}; remove the cause and call ttl.resume()"))
-        } else if rule.is_off() {
-            (State::Off, "default_ttl is NULL".to_owned())
-        } else if let Some(pause) = self.paused {
-            let cause = match pause {
-                Pause::Requested => "paused by ttl.pause()",
-                Pause::Restored => "restored from a dump",
-                Pause::Subscribed => "a subscription writes the table",
-            };
-            (State::Paused, format!("{cause}; ttl.resume() starts deletion"))
-        } else if self.creating {
-            (State::Creating, "existing rows are being indexed and counted; see ttl.operations".to_owned())
-        } else if let Some(hold) = self.hold_at(now) {
-            let seconds = (hold.until.unwrap_or(now) - now + 999_999) / 1_000_000;
-            let count = rows(hold.rows);
-            (State::Held, format!("{count} at stake; deletion starts in {seconds} s, or at ttl.resume()"))
-        } else {
-            return (State::Active, None);
-        };
-        (state, Some(reason))
     }
 }
 

@@ -5,22 +5,30 @@ use std::rc::Rc;
 
 use crate::base::time::{Micros, NEVER};
 use crate::catalog::Binding;
+use crate::domain::rule::has_expired;
 use crate::domain::status::Hold;
 use crate::engine::find::btree::Walk;
-use crate::pg::heap::{BlockReader, Row};
+use crate::pg::heap::BlockReader;
 use crate::pg::lock::Mode;
+use crate::pg::syscat::Class;
 use crate::pg::table::Table;
+use crate::pg::tuple::Row;
+use crate::pg::Oid;
 
+/// Up to this size, in blocks, a table is indexed and counted at once rather than in the background.
+const SMALL: u64 = 2048;
 pub const ALL_BLOCKS: Range<u32> = 0..u32::MAX;
 /// How many blocks stand for a table that is too large to read for an estimate.
 pub const SAMPLE_BLOCKS: u32 = 1024;
 
 /// Visits the rows in some of a table's blocks, and returns whether it has more after them.
 pub fn scan(leaf: &Binding, range: Range<u32>, mut visit: impl FnMut(&Row)) -> bool {
-    let Some(table) = Table::open(leaf.table, Mode::AccessShare) else { return false };
-    let blocks = BlockReader::new(&table);
-    (range.start..range.end.min(blocks.blocks)).for_each(|block| blocks.visit(block, &mut visit));
-    range.end < blocks.blocks
+    let scan = |table: &Table| {
+        let mut reader = BlockReader::new(table);
+        (range.start..range.end.min(reader.blocks())).for_each(|block| reader.visit(block, &mut visit));
+        range.end < reader.blocks()
+    };
+    Table::open(leaf.table, Mode::AccessShare, scan).unwrap_or(false)
 }
 
 pub fn scan_all(leaves: &[Rc<Binding>], mut visit: impl FnMut(&Binding, &Row)) {
@@ -31,34 +39,51 @@ pub fn scan_all(leaves: &[Rc<Binding>], mut visit: impl FnMut(&Binding, &Row)) {
 
 /// Tells the rows that a hold is for: those that expire within its period, and earlier than they would have.
 pub fn at_stake<'a>(leaf: &'a Binding, hold: &Hold, now: Micros) -> impl Fn(&Row) -> bool + 'a {
-    let before = hold.baseline.as_ref().and_then(|baseline| leaf.reader_under(baseline));
-    let horizon = now.saturating_add(hold.period).min(NEVER - 1);
+    let before = hold.baseline.as_ref().and_then(|baseline| leaf.rule_under(baseline));
+    let horizon = now.saturating_add(hold.period);
     move |row| {
-        let expiry = leaf.reader.expiry(row);
-        expiry <= horizon && before.as_ref().is_none_or(|before| before.expiry(row) > expiry.max(now))
+        let expiry = leaf.rule.expiry(row);
+        has_expired(expiry, horizon)
+            && before.as_ref().is_none_or(|before| !has_expired(before.expiry(row), expiry.max(now)))
     }
 }
 
-/// The earliest expiry in a table, and whether that is exact or from a sample. None if the table is locked.
-pub fn earliest(leaf: &Binding) -> Option<(Micros, bool)> {
-    let table = Table::glance(leaf.table)?;
-    let blocks = BlockReader::new(&table);
-    // Reading a few blocks is quicker than opening an index.
-    if let Some(mut walk) =
-        leaf.index().filter(|_| blocks.blocks > 8).and_then(|index| Walk::begin(&table, index, &leaf.reader, None))
-    {
-        return Some((walk.next_visible(&leaf.reader), true));
-    }
-    let mut earliest = NEVER;
-    blocks.sample(SAMPLE_BLOCKS, |row| earliest = earliest.min(leaf.reader.expiry(row)));
-    Some((earliest, blocks.blocks <= SAMPLE_BLOCKS))
+/// The earliest expiry in a table.
+pub struct Earliest {
+    pub expiry: Micros,
+    /// False if it comes from a sample.
+    pub is_exact: bool,
+}
+
+/// None if the table is locked.
+pub fn earliest(leaf: &Binding) -> Option<Earliest> {
+    Table::glance(leaf.table, |table| {
+        let mut reader = BlockReader::new(table);
+        // Reading a few blocks is quicker than opening an index.
+        if reader.blocks() > 8 {
+            let walk = |index| Walk::with(table, index, &leaf.rule, None, |walk| walk.next_visible());
+            if let Some(expiry) = leaf.index().and_then(walk) {
+                return Earliest { expiry, is_exact: true };
+            }
+        }
+        let mut expiry = NEVER;
+        reader.sample(SAMPLE_BLOCKS, |row| expiry = expiry.min(leaf.rule.expiry(row)));
+        Earliest { expiry, is_exact: reader.blocks() <= SAMPLE_BLOCKS }
+    })
 }
 
 pub fn estimated_rows(leaves: &[Rc<Binding>]) -> u64 {
-    let estimate = |table: Table| {
+    let estimate = |table: &Table| {
         let mut rows = 0u32;
-        let weight = BlockReader::new(&table).sample(64, |_| rows += 1);
+        let weight = BlockReader::new(table).sample(64, |_| rows += 1);
         (weight * f64::from(rows)) as u64
     };
-    leaves.iter().filter_map(|leaf| Table::open(leaf.table, Mode::AccessShare)).map(estimate).sum()
+    leaves.iter().filter_map(|leaf| Table::open(leaf.table, Mode::AccessShare, estimate)).sum()
+}
+
+pub fn is_small(leaves: &[Rc<Binding>]) -> bool {
+    let files =
+        leaves.iter().flat_map(|leaf| [Some(leaf.table), Class::of(leaf.table).map(|class| class.toast)]).flatten();
+    let blocks = |file| Table::open(file, Mode::AccessShare, |file| u64::from(file.blocks()));
+    files.filter(|&file| file != Oid::INVALID).filter_map(blocks).sum::<u64>() <= SMALL
 }

@@ -2,7 +2,7 @@
 //!
 //! Such a child may not block the change or be updated by it, and may not be left dangling either. So the server's own
 //! query for children locks it and passes it over, and it is expired when that query ends. Deleting it at once could
-//! set off actions on rows that the query has yet to reach.
+//! set off actions on rows that the query has yet to kind.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -10,68 +10,50 @@ use std::rc::Rc;
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::Micros;
 use crate::catalog::Binding;
+use crate::domain::rule::has_expired;
 use crate::engine::expiry::delete::{self, Fate};
-use crate::engine::expiry::executor;
-use crate::engine::rule::arguments::Arguments;
-use crate::expire::{self, Victim};
-use crate::pg::call::{sql_functions, Call};
+use crate::engine::plan::quals;
+use crate::engine::rule::CallRule;
+use crate::engine::running;
+use crate::expire::{self, Judge, Kept, Victim};
 use crate::pg::error::OrRaise;
-use crate::pg::lock::Mode;
-use crate::pg::table::Table;
-use crate::pg::{heap, syscat};
+use crate::pg::fmgr::{sql_functions, Call};
+use crate::pg::syscat;
 use crate::settings;
 
 struct Children {
-    rule: Arguments,
     now: Micros,
     passed_over: Rc<RefCell<Vec<Victim>>>,
 }
 
 /// `(table, rule, internal, ctid, columns...)`: whether the server should treat the row as a child.
 fn counts_as_child(call: &Call, is_being_deleted: bool) -> Result<bool> {
-    let children = call.state(|| {
-        Ok(Children { rule: Arguments::new(call, 1, 4)?, now: settings::now(), passed_over: Rc::default() })
+    let rule = CallRule::of(call, 1, 4, |_| Ok(Children { now: settings::now(), passed_over: Rc::default() }))?;
+    let children = rule.kept();
+    if !has_expired(rule.expiry(), children.now) {
+        return Ok(true);
+    }
+    let Some(binding) = Binding::of(call.require(0)?)? else { return Ok(true) };
+    let locked = quals::with_scanned_row(call, |table, row| {
+        Judge::new(&binding, children.now).may_delete(row).map(|victim| (victim, delete::lock(table, victim.version())))
     })?;
-    if children.rule.expiry(call) > children.now {
-        return Ok(true);
-    }
-    let (table, row) = (call.require(0, "the table")?, call.require(3, "the row")?);
-    let (Some(table), Some(binding)) = (Table::open(table, Mode::RowExclusive), Binding::of(table)?) else {
-        return Ok(true);
-    };
-    let Some(victim) = heap::with_version(&table, row, |row| Victim::if_expired(&binding, row, children.now)) else {
-        return Ok(true);
-    };
-    // A cascade removes the row with or without a policy, so there is nothing for a hold to protect.
-    if is_being_deleted && (expire::is_held(&binding, &victim) || binding.check_stamps().is_err()) {
-        return Ok(true);
-    }
-    match delete::lock_row(&table, row, true) {
-        Fate::Done => {}
-        Fate::Gone => return Ok(false),
-        // The server follows the row to its new version, and asks again.
+    let victim = match locked {
+        Some(Err(Kept::Held)) if !is_being_deleted => return Err(expire::held_error(&binding)),
+        Some(Ok(_)) if is_being_deleted && binding.check_stamps().is_err() => return Ok(true),
+        Some(Ok((victim, Fate::Done))) => victim,
+        Some(Ok((_, Fate::Gone))) => return Ok(false),
         _ => return Ok(true),
-    }
+    };
     if children.passed_over.borrow().is_empty() {
         let rows = Rc::clone(&children.passed_over);
-        executor::at_end_of_query(call, move || expire_all(&binding, &rows.take()).or_raise());
+        running::at_end(call, move || expire_all(&binding, &rows.take()).or_raise());
     }
     children.passed_over.borrow_mut().push(victim);
     Ok(false)
 }
 
 fn expire_all(binding: &Binding, victims: &[Victim]) -> Result<()> {
-    let Some(table) = Table::open(binding.table, Mode::RowExclusive) else { return Ok(()) };
-    // The rows are locked, so only our own transaction can have changed one: by a trigger, or by the actions of rows in
-    // another partition.
-    let (mut left, mut fates) = (Vec::new(), Vec::new());
-    for &victim in victims {
-        match delete::earlier_fate(&table, victim.tid) {
-            Some(fate) => fates.push(fate),
-            None => left.push(victim),
-        }
-    }
-    fates.extend(expire::make_way(binding, &left)?);
+    let fates = expire::make_way(binding, victims)?;
     if fates.contains(&Fate::Updated) {
         let table = syscat::name(binding.table);
         return Err(Error::new(

@@ -6,10 +6,10 @@ mod writes;
 
 pub use reads::export;
 
-use crate::engine::expiry::executor;
-use crate::engine::plan::planner;
+use crate::engine::executor;
+use crate::engine::plan::quals;
 
 pub fn install() {
-    planner::install::<reads::Hiding>();
+    quals::install::<reads::Hiding>();
     executor::install();
 }

@@ -7,12 +7,13 @@ use std::rc::Rc;
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::Micros;
 use crate::catalog::Binding;
-use crate::domain::foreign_key::KeyQuery;
-use crate::engine::plan::planner::{Condition, Conditions};
-use crate::engine::plan::purpose::{self, Purpose};
-use crate::engine::rule::arguments::Arguments;
-use crate::pg::call::{sql_functions, Call};
+use crate::domain::rule::has_expired;
+use crate::engine::foreign_keys::queries::{self, KeyQuery};
+use crate::engine::plan::quals::{Condition, Conditions};
+use crate::engine::plan::scan_kind::{self, ScanKind};
+use crate::engine::rule::CallRule;
 use crate::pg::error::OrRaise;
+use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::lock::Mode;
 use crate::pg::table::Table;
 use crate::pg::utility::Utility;
@@ -27,30 +28,30 @@ impl Conditions for Hiding {
         Binding::is_known_absent(table)
     }
 
-    fn for_scan(table: Oid, purpose: Purpose) -> Option<Condition> {
+    fn for_scan(table: Oid, purpose: ScanKind) -> Option<Condition> {
         let binding = Binding::of(table).or_raise().filter(|binding| binding.policy.hides())?;
         let (function, acts) = match purpose {
-            Purpose::Export | Purpose::ForeignKey(KeyQuery::Validate) => return None,
-            Purpose::Conflict => (binding.extension.mergeable, false),
-            Purpose::Query => (binding.extension.unexpired, false),
-            Purpose::ForeignKey(KeyQuery::FindParent) => (binding.extension.referable, false),
-            Purpose::ForeignKey(KeyQuery::FindChildren) => (binding.extension.still_refers, true),
-            Purpose::ForeignKey(KeyQuery::DeleteChildren) => (binding.extension.still_cascades, true),
+            ScanKind::Export | ScanKind::ForeignKey(KeyQuery::Validate) => return None,
+            ScanKind::Conflict => (binding.extension.mergeable, false),
+            ScanKind::Query => (binding.extension.unexpired, false),
+            ScanKind::ForeignKey(KeyQuery::FindParent) => (binding.extension.referable, false),
+            ScanKind::ForeignKey(KeyQuery::FindChildren) => (binding.extension.still_refers, true),
+            ScanKind::ForeignKey(KeyQuery::DeleteChildren) => (binding.extension.still_cascades, true),
         };
-        Some(Condition { function, acts, reader: Rc::clone(&binding.reader) })
+        Some(Condition { function, acts, rule: Rc::clone(&binding.rule) })
     }
 }
 
 /// COPY TO and DECLARE. A dump or a subscription's first copy gets stored rows, so that foreign keys restore.
 pub fn export(mut utility: Utility) -> Result<()> {
     if utility.is_top_level() && (session::is_dumping() || session::is_publisher()) {
-        utility.run_as_export();
+        scan_kind::exporting(utility.source(), || utility.run());
         return Ok(());
     }
-    if let Some(table) = utility.copied_table().and_then(|table| Table::open(table, Mode::AccessShare)) {
-        let stores_rows = syscat::Class::of(table.oid()).is_some_and(|class| class.holds_rows());
-        if stores_rows && Binding::of(table.oid())?.is_some_and(|binding| binding.policy.hides()) {
-            utility.copy_by_query(&table);
+    if let Some(table) = utility.copied_table() {
+        let stores_rows = syscat::Class::of(table).is_some_and(|class| class.holds_rows());
+        if stores_rows && Binding::of(table)?.is_some_and(|binding| binding.policy.hides()) {
+            Table::open(table, Mode::AccessShare, |table| utility.copy_by_query(table));
         }
     }
     utility.run();
@@ -58,28 +59,27 @@ pub fn export(mut utility: Utility) -> Result<()> {
 }
 
 struct Filter {
-    rule: Arguments,
     /// None while stored rows are shown.
     now: Option<Micros>,
-    /// Where a comparison with this is enough.
+    /// `Reader::last_expired_instant`. Where there is one, a row is judged by comparing its time with it.
     last_expired: Option<Micros>,
 }
 
 /// `(table, rule, columns...)`
 #[inline]
 fn passes(call: &Call, shows_all: impl FnOnce(Oid) -> bool) -> Result<bool> {
-    let filter = call.state(|| {
-        let shows_all = shows_all(call.require(0, "the table")?);
-        let (rule, now) = (Arguments::new(call, 1, 2)?, (!shows_all).then(settings::now));
-        Ok(Filter { last_expired: now.and_then(|now| rule.reader.last_expired_instant(now)), rule, now })
+    let rule = CallRule::of(call, 1, 2, |reader| {
+        let now = (!shows_all(call.require(0)?)).then(settings::now);
+        Ok(Filter { last_expired: now.and_then(|now| reader.last_expired_instant(now)), now })
     })?;
-    Ok(filter.now.is_none_or(|now| filter.rule.expiry(call) > now))
+    Ok(rule.kept().now.is_none_or(|now| !has_expired(rule.expiry(), now)))
 }
 
 #[inline]
 fn passes_by_comparison(call: &Call) -> Option<bool> {
-    let last_expired = call.known_state::<Filter>()?.last_expired?;
-    Some(call.get::<Micros>(2).is_none_or(|time| time > last_expired))
+    let rule = CallRule::<Filter>::known(call)?;
+    let last_expired = rule.kept().last_expired?;
+    Some(rule.instant().is_none_or(|time| !has_expired(time, last_expired)))
 }
 
 fn unexpired(call: &Call) -> Result<bool> {
@@ -89,7 +89,7 @@ fn unexpired(call: &Call) -> Result<bool> {
 /// Whether a foreign key may refer to the row. Validating a constraint and restoring data go by what is stored.
 fn referable(call: &Call) -> Result<bool> {
     passes(call, |table| {
-        purpose::is_altering()
+        queries::is_altering()
             || settings::includes_expired(table)
             || session::is_pg_restore() && settings::preserves_modified(table)
     })
@@ -101,9 +101,9 @@ fn mergeable(call: &Call) -> Result<bool> {
     if unexpired(call)? {
         return Ok(true);
     }
-    let table = call.require(0, "the table")?;
+    let table = call.require(0)?;
     let message = format!("an expired row of \"{}\" holds the key of this write", syscat::name(table));
-    Err(if Binding::of(table)?.is_some_and(|binding| binding.watched) {
+    Err(if Binding::of(table)?.is_some_and(|binding| binding.has_write_trigger) {
         Error::new(Code::RETRY, message)
             .detail("Another transaction made it expire just now.")
             .hint("Run the statement again.")

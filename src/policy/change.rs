@@ -6,7 +6,9 @@ use super::columns;
 use super::{replicas, setup};
 use crate::base::error::{rows, Error, Result};
 use crate::catalog::{family, health, status, triggers, Binding, Extension};
+use crate::domain::inputs::Inputs;
 use crate::domain::policy::Policy;
+use crate::domain::rule::has_expired;
 use crate::domain::status::{Action, Baseline, Hold, Pause, Status};
 use crate::expire::survey;
 use crate::pg::lock::{self, Mode};
@@ -17,7 +19,7 @@ pub struct Change {
     pub table: Oid,
     pub old: Option<Rc<Binding>>,
     pub policy: Policy,
-    pub columns: Vec<String>,
+    pub columns: Inputs<String>,
 }
 
 /// Locks a policy's tables, first making way for the request: an index build would keep it waiting for long.
@@ -60,13 +62,13 @@ impl Change {
         let view_changes = (hid || self.policy.hides()) && (rule_changes || hid != self.policy.hides());
         let members =
             lock_tables(self.table, if view_changes { Mode::AccessExclusive } else { Mode::ShareRowExclusive })?;
-        family::check_members(self.table, &members)?;
+        setup::check_members(self.table, &members)?;
         columns::fit(self.table, &self.columns, &mut self.policy.rule)?;
         triggers::store_policy(extension, self.table, &self.policy, &self.columns);
         setup::cover(&*Binding::require(self.table)?, &members)?;
         let unindexed = setup::fit_indexes(&members)?;
 
-        let leaves = family::leaves(&members)?;
+        let leaves = Binding::leaves(&members)?;
         if let Some(old) = self.old.as_ref().filter(|_| view_changes) {
             announce_return(old, &leaves, Some((&new, self.policy.hides())));
         }
@@ -132,7 +134,7 @@ fn renew_hold(status: &mut Status, old: Option<Baseline>, new: &Baseline, leaves
         rows: 0,
     });
     let Some(hold) = &status.hold else { return };
-    if !family::is_small(leaves) {
+    if !survey::is_small(leaves) {
         return status.enqueue(Action::Count, survey::estimated_rows(leaves), now);
     }
     let mut at_stake = 0;
@@ -155,15 +157,17 @@ pub fn announce_return(old: &Binding, leaves: &[Rc<Binding>], new: Option<(&Base
     }
     let name = syscat::name(old.table);
     let hint = "To keep hidden rows from coming back, call ttl.reap() earlier in the transaction.";
-    if !family::is_small(leaves) {
+    if !survey::is_small(leaves) {
         return error::notice(
             Error::note(format!("hidden rows of \"{name}\" that were not deleted yet may be visible again")).hint(hint),
         );
     }
     let (now, mut returning) = (settings::now(), 0);
     for leaf in leaves {
-        let Some(before) = leaf.reader_under(&old_rule) else { continue };
-        let returns = |row: &_| before.expiry(row) <= now && (new_rule.is_none() || leaf.reader.expiry(row) > now);
+        let Some(before) = leaf.rule_under(&old_rule) else { continue };
+        let returns = |row: &_| {
+            has_expired(before.expiry(row), now) && (new_rule.is_none() || !has_expired(leaf.rule.expiry(row), now))
+        };
         xact::with_latest_snapshot(|| {
             survey::scan(leaf, survey::ALL_BLOCKS, |row| returning += u64::from(returns(row)))
         });

@@ -1,9 +1,11 @@
 //! A policy's columns: finding them, adding the stamp, and checking that the rule can read them.
 
+use super::setup;
 use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, triggers};
+use crate::domain::inputs::{Input, Inputs};
 use crate::domain::rule::{Kind, Rule};
-use crate::engine::rule::reader::Shape;
+use crate::engine::rule::Shape;
 use crate::pg::lock::Mode;
 use crate::pg::syscat::{self, Column};
 use crate::pg::zone::TimeZone;
@@ -42,7 +44,7 @@ pub fn stamp(table: Oid, name: Option<&str>) -> Result<String> {
         return Ok(column.name);
     }
     let members = family::lock_politely(table, Mode::AccessExclusive)?;
-    family::check_members(table, &members)?;
+    setup::check_members(table, &members)?;
     // A constant default is stored once, for all existing rows. The column may be null, so that a copy of the table
     // that is made without defaults still takes rows.
     let (quoted, column, now) =
@@ -60,16 +62,12 @@ pub fn stamp(table: Oid, name: Option<&str>) -> Result<String> {
 }
 
 /// Checks the rule against the columns, and settles its time zone.
-pub fn fit(table: Oid, names: &[String], rule: &mut Rule) -> Result<()> {
-    let columns: Vec<Column> = names.iter().map(|name| resolve(table, name)).collect::<Result<_>>()?;
-    let shapes: Vec<Shape> = columns
-        .iter()
-        .enumerate()
-        .map(|(position, column)| shape(column, rule.kind, position))
-        .collect::<Result<_>>()?;
-    let (name, time) = (&columns[0].name, shapes[0]);
+pub fn fit(table: Oid, names: &Inputs<String>, rule: &mut Rule) -> Result<()> {
+    let columns = names.try_map(|_, name| resolve(table, name))?;
+    let shapes = columns.try_map(|input, column| shape(column, rule.kind, input))?;
+    let (name, time) = (&columns.time.name, shapes.time);
 
-    match (columns.iter().zip(&shapes).find(|(_, shape)| shape.is_json()), &rule.path) {
+    match (columns.iter().zip(shapes.iter()).find(|(_, shape)| shape.is_json()), &rule.path) {
         (Some((column, _)), None) => {
             return Err(Error::bad_argument(format!("column \"{}\" holds JSON, so it needs a path", column.name))
                 .hint("Name the field, as in path => '{expireAt}'."))
@@ -96,13 +94,13 @@ pub fn fit(table: Oid, names: &[String], rule: &mut Rule) -> Result<()> {
     Ok(())
 }
 
-fn shape(column: &Column, kind: Kind, position: usize) -> Result<Shape> {
-    let (argument, allowed) = match (kind, position) {
+fn shape(column: &Column, kind: Kind, input: Input) -> Result<Shape> {
+    let (argument, allowed) = match (kind, input) {
         (Kind::ExpireAt, _) => {
             ("column_name", "timestamptz, timestamp, date, an array of those, a number, json or jsonb")
         }
-        (Kind::ExpireAfter, 0) => ("modified_column", "timestamptz or timestamp"),
-        (Kind::ExpireAfter, _) => ("ttl_column", "an integer, interval, json or jsonb"),
+        (Kind::ExpireAfter, Input::Time) => ("modified_column", "timestamptz or timestamp"),
+        (Kind::ExpireAfter, Input::Lifetime) => ("ttl_column", "an integer, interval, json or jsonb"),
     };
     let unfit = |detail: String| {
         Error::new(Code::WRONG_TYPE, format!("column \"{}\" cannot be a policy's {argument}", column.name))
@@ -111,10 +109,10 @@ fn shape(column: &Column, kind: Kind, position: usize) -> Result<Shape> {
     if column.is_virtual {
         return Err(unfit("It is a virtual generated column.".to_owned()).hint("Use a stored one."));
     }
-    if column.generated && kind == Kind::ExpireAfter && position == 0 {
+    if column.generated && kind == Kind::ExpireAfter && input == Input::Time {
         return Err(unfit("It is generated, so it cannot be stamped.".to_owned()));
     }
-    let shape = Shape::of(column.type_oid).filter(|shape| shape.serves(kind, position));
+    let shape = Shape::of(column.type_oid).filter(|shape| shape.serves(kind, input));
     shape.ok_or_else(|| {
         unfit(format!("Its type is {}.", syscat::type_name(column.type_oid)))
             .hint(format!("The type must be {allowed}."))

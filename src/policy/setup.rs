@@ -2,21 +2,21 @@
 
 use std::rc::Rc;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, index, status, triggers, Binding, Extension};
 use crate::domain::status::{Action, Status};
-use crate::engine::find::partition;
+
 use crate::expire::survey;
 use crate::pg::syscat::{self, Class, Column};
-use crate::pg::{clock, session, xact, Oid};
+use crate::pg::{clock, identity, session, sql, xact, Oid};
 
 /// Checks that the policy can cover `members`, and gives them the write trigger or takes it away.
 pub fn cover(root: &Binding, members: &[Oid]) -> Result<()> {
-    family::check_members(root.root, members)?;
+    check_members(root.root, members)?;
     if root.policy.stamps() {
-        members.iter().try_for_each(|&member| check_stamp_is_no_key(member, &root.reader.columns[0].name))?;
+        members.iter().try_for_each(|&member| check_stamp_is_no_key(member, &root.rule.columns().time.name))?;
     }
-    if root.policy.watches_writes() {
+    if root.policy.needs_write_trigger() {
         triggers::ensure_write(root.extension, members)
     } else {
         triggers::drop_write(root.extension, members);
@@ -27,7 +27,7 @@ pub fn cover(root: &Binding, members: &[Oid]) -> Result<()> {
 /// A row is routed before it is stamped, so writes would fail at each boundary.
 fn check_stamp_is_no_key(table: Oid, stamp: &str) -> Result<()> {
     if Class::of(table).is_some_and(Class::is_partitioned)
-        && Column::named(table, stamp).is_some_and(|column| partition::key_uses(table, &column))
+        && Column::named(table, stamp).is_some_and(|column| is_in_partition_key(table, &column))
     {
         return Err(Error::bad_argument(format!(
             "modified_column \"{stamp}\" is in the partition key of \"{}\"",
@@ -39,14 +39,23 @@ fn check_stamp_is_no_key(table: Oid, stamp: &str) -> Result<()> {
     Ok(())
 }
 
+/// Alone or in an expression. The server records each such column as an internal dependency of the table.
+fn is_in_partition_key(table: Oid, column: &Column) -> bool {
+    let (table, column) = (table.to_u32(), column.number);
+    let query = format!(
+"SELECT 1 FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = {table} AND objsubid = {column} AND deptype = 'i'"
+);
+    !identity::as_system(|| sql::run(&query)).is_empty()
+}
+
 /// Drops our indexes that no longer fit, and builds those that are missing if that is quick. Returns the tables that
 /// are left for the background.
 pub fn fit_indexes(members: &[Oid]) -> Result<Vec<Rc<Binding>>> {
-    for leaf in family::leaves(members)? {
+    for leaf in Binding::leaves(members)? {
         index::drop_surplus(leaf.extension, leaf.table, Some(&leaf));
     }
-    let missing = index::missing(&family::leaves(members)?);
-    if !family::is_small(&missing) {
+    let missing = index::missing(&Binding::leaves(members)?);
+    if !survey::is_small(&missing) {
         return Ok(missing);
     }
     missing.iter().for_each(|leaf| index::build_now(leaf));
@@ -88,6 +97,22 @@ pub fn follow_parent(extension: Extension, table: Oid) -> Result<()> {
         let missing = fit_indexes(&members)?;
         if !missing.is_empty() {
             status::update(extension, parent.root, |status| queue_indexes(status, &missing));
+        }
+    }
+    Ok(())
+}
+
+/// Checks that the policy of `root` can cover `members`, and that no other does.
+pub fn check_members(root: Oid, members: &[Oid]) -> Result<()> {
+    for &member in members {
+        family::check_kind(member)?;
+        for table in syscat::parents(member).into_iter().chain([member]) {
+            if let Some(other) = Binding::of(table)?.filter(|binding| binding.root != root) {
+                let [member, root, other] = [member, root, other.root].map(syscat::name);
+                return Err(Error::new(Code::DUPLICATE, format!("table \"{member}\" would be under two TTL policies"))
+                    .detail(format!("Those of \"{root}\" and \"{other}\" would both cover it."))
+                    .hint("Remove one of them with ttl.disable() first."));
+            }
         }
     }
     Ok(())

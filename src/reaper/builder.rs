@@ -60,7 +60,7 @@ impl Job {
     }
 
     fn tables(&self) -> Result<Vec<Oid>> {
-        xact::run(|| Ok(family::leaves(&family::members(self.root))?.iter().map(|leaf| leaf.table).collect()))
+        xact::run(|| Ok(Binding::leaves(&family::members(self.root))?.iter().map(|leaf| leaf.table).collect()))
     }
 
     /// Runs `work` on a table that is still under the policy.
@@ -86,7 +86,9 @@ impl Job {
             if let Some(definition) =
                 self.with_leaf(table, |leaf| leaf.filter(|leaf| index::is_missing(leaf)).map(index::definition))?
             {
-                let built = index::as_ours(self.extension, || run(&format!("CREATE INDEX CONCURRENTLY {definition}")));
+                let built = index::as_ours(self.extension, || {
+                    sql::run_top_level(&format!("CREATE INDEX CONCURRENTLY {definition}"))
+                });
                 // A build that failed leaves an invalid index, and one that the policy has outgrown a useless one.
                 if !slot.interrupted.load(SeqCst) {
                     self.drop_surplus(table)?;
@@ -106,7 +108,7 @@ impl Job {
                 .collect())
         };
         let names: Vec<String> = self.with_leaf(table, surplus)??;
-        names.iter().try_for_each(|name| run(&format!("DROP INDEX CONCURRENTLY IF EXISTS {name}")))
+        names.iter().try_for_each(|name| sql::run_top_level(&format!("DROP INDEX CONCURRENTLY IF EXISTS {name}")))
     }
 
     /// Returns the rows read, and how many of them are at stake.
@@ -120,7 +122,7 @@ impl Job {
                 self.set_progress(rows);
                 let count = |leaf: &Binding| {
                     // A rewrite moves rows to blocks that have been counted.
-                    let current = Table::open(table, lock::Mode::AccessShare).map(|table| table.file());
+                    let current = Table::open(table, lock::Mode::AccessShare, Table::file);
                     if std::mem::replace(&mut file, current) != current {
                         ((rows, at_stake), start) = (before, 0);
                     }
@@ -162,12 +164,4 @@ impl Job {
             Ok(())
         })
     }
-}
-
-fn run(statement: &str) -> Result<()> {
-    xact::bare(|| {
-        process::report_activity(Some(statement));
-        sql::run_top_level(statement);
-        Ok(())
-    })
 }

@@ -9,9 +9,9 @@ use crate::pg::memory::Scratch;
 use crate::pg::process::{self, process_main, Child};
 use crate::pg::{clock, error, load, lock, syscat, xact, Oid};
 use crate::settings::{MAX_WORKERS, REAPER_ENABLED};
-use crate::shared::slot::{Activity, Slot, WHEN_ENABLED};
-use crate::shared::watch::{Mark, Watch};
-use crate::shared::{self, shared};
+use crate::shared;
+use crate::shared::slot::{self, Activity, Slot, WHEN_ENABLED};
+use crate::shared::wakeup::{Mark, Wakeup};
 
 /// How long a worker keeps its slot while other databases wait: when it has work, and when it is asleep.
 const TURN: Micros = 500 * MILLISECOND;
@@ -41,12 +41,12 @@ struct Launcher {
 
 fn launcher(_: usize) {
     process::connect(None);
-    let own = &shared().launcher;
+    let own = &slot::all().launcher;
     own.assign(Oid::INVALID, false);
     own.claim();
     shared::table::open();
     // A launcher that failed may have left processes behind.
-    for slot in shared().slots.iter().filter(|slot| slot.database() != Oid::INVALID) {
+    for slot in slot::all().slots.iter().filter(|slot| slot.database() != Oid::INVALID) {
         slot.ask_to_leave();
         slot.interrupt();
         slot.free();
@@ -61,10 +61,10 @@ fn launcher(_: usize) {
         process::sleep(wake_at.saturating_sub(clock::wall()).min(10 * SECOND));
     }
 
-    launcher.children.iter().for_each(|(_, child)| child.terminate());
-    while !launcher.children.is_empty() {
-        process::sleep(10 * MILLISECOND);
-        launcher.collect(clock::wall());
+    let ending: Vec<_> = launcher.children.into_iter().map(|(slot, child)| (slot, child.terminate())).collect();
+    for (slot, wait) in ending {
+        wait();
+        slot.free();
     }
     shared::table::save();
     own.free();
@@ -77,7 +77,7 @@ impl Launcher {
     /// Returns when the next is needed.
     fn round(&mut self, now: Micros) -> Micros {
         self.collect(now);
-        if Watch::DatabaseList.has_fired(self.list_mark) || now - self.listed_at > MINUTE {
+        if Wakeup::DatabaseList.has_fired(self.list_mark) || now - self.listed_at > MINUTE {
             self.list_databases(now);
         }
         self.start_builders(now);
@@ -100,14 +100,14 @@ impl Launcher {
             let ended = child.has_ended();
             if let Some(database) = self.databases.get_mut(&slot.database().to_u32()) {
                 database.wants_builder |= slot.wants_builder.swap(false, SeqCst);
-                let mark = Mark(slot.mark.load(SeqCst));
+                let mark = Mark { count: slot.mark.load(SeqCst) };
                 if ended && slot.is_builder.load(SeqCst) {
                     // The worker asks for another if work is left.
-                    database.builder_not_before = if mark.0 == 0 { now + SECOND } else { now };
-                    Watch::Roster(slot.database()).fire();
+                    database.builder_not_before = if mark.count == 0 { now + SECOND } else { now };
+                    Wakeup::Roster(slot.database()).fire();
                 } else if ended {
                     (database.due_at, database.mark) = (slot.next_due.load(SeqCst), mark);
-                    database.not_before = if mark.0 == 0 { now + SECOND } else { now };
+                    database.not_before = if mark.count == 0 { now + SECOND } else { now };
                 }
             }
             if ended {
@@ -118,7 +118,7 @@ impl Launcher {
     }
 
     fn list_databases(&mut self, now: Micros) {
-        (self.list_mark, self.listed_at) = (Watch::DatabaseList.arm(), now);
+        (self.list_mark, self.listed_at) = (Wakeup::DatabaseList.arm(), now);
         let Ok(all) = xact::run(|| Ok(syscat::databases())) else { return };
         let mut known = std::mem::take(&mut self.databases);
         let connectable = all.iter().filter(|database| database.1).map(|database| database.0.to_u32());
@@ -131,22 +131,22 @@ impl Launcher {
         // A statement that needs the database to itself holds this lock, and a process would only wait for it.
         let open =
             xact::run(|| Ok(lock::database_is_open(database) && syscat::databases().contains(&(database, true))));
-        let free = shared().slots.iter().position(|slot| slot.database() == Oid::INVALID);
+        let free = slot::all().slots.iter().position(|slot| slot.database() == Oid::INVALID);
         let Some(number) = free.filter(|_| open == Ok(true)) else { return false };
-        let slot = &shared().slots[number];
+        let slot = &slot::all().slots[number];
         slot.assign(database, is_builder);
         let Some(child) = Child::start(if is_builder { "builder" } else { "worker" }, number) else {
             slot.free();
             self.report_starved();
             return false;
         };
-        shared().starved.store(false, SeqCst);
+        slot::all().starved.store(false, SeqCst);
         self.children.push((slot, child));
         true
     }
 
     fn report_starved(&mut self) {
-        shared().starved.store(self.children.is_empty(), SeqCst);
+        slot::all().starved.store(self.children.is_empty(), SeqCst);
         if clock::wall() >= self.next_complaint {
             self.next_complaint = clock::wall() + 60 * MINUTE;
             error::warn(Error::note("pg_ttl has no free background worker slot").hint("Raise max_worker_processes."));
@@ -172,7 +172,7 @@ impl Launcher {
         let served: Vec<Oid> = self.running(false).map(Slot::database).collect();
         let (mut waiting, mut wake_at) = (Vec::new(), NEVER);
         for (&oid, database) in self.databases.iter().filter(|(&oid, _)| !served.contains(&oid.into())) {
-            let called = Watch::Database(oid.into()).has_fired(database.mark);
+            let called = Wakeup::Database(oid.into()).has_fired(database.mark);
             let due_at =
                 if called || database.due_at == WHEN_ENABLED && REAPER_ENABLED.get() { 0 } else { database.due_at };
             match due_at.max(database.not_before) {
@@ -211,7 +211,7 @@ impl Launcher {
         let slow = |slot: &&Slot| slot.table().is_some() && now - slot.heartbeat.load(SeqCst) > TICK;
         let slow: Vec<&Slot> = self.children.iter().map(|child| child.0).filter(slow).collect();
         if !slow.is_empty() {
-            let blockers = Scratch::new().run(load::blockers);
+            let blockers = Scratch::with(|scratch| scratch.run(load::blockers));
             slow.into_iter().filter(|slot| blockers.contains(&slot.pid.load(SeqCst))).for_each(Slot::interrupt);
         }
     }

@@ -18,9 +18,8 @@ mod throttle;
 mod worker;
 
 use crate::base::error::Result;
-use crate::pg::{guc, process, session, xact};
-use crate::shared;
-use crate::shared::slot::Slot;
+use crate::pg::{compat, guc, process, session, xact};
+use crate::shared::slot::{self, Slot};
 
 pub fn install() {
     if !session::is_upgrading() {
@@ -29,8 +28,8 @@ pub fn install() {
 }
 
 /// Connects a worker or a builder, and overrides whatever the database's own settings would get wrong for it.
-fn enter(slot: usize, lock_timeout: &str) -> Result<&'static Slot> {
-    let slot = &shared::shared().slots[slot];
+fn enter(number: usize, lock_timeout: &str) -> Result<&'static Slot> {
+    let slot = &slot::all().slots[number];
     process::connect(Some(slot.database()));
     slot.claim();
     xact::bare(|| {
@@ -49,7 +48,7 @@ fn enter(slot: usize, lock_timeout: &str) -> Result<&'static Slot> {
         ];
         settings
             .into_iter()
-            .chain(guc::TIME_LIMITS.iter().map(|&name| (name, "0")))
+            .chain(compat::TIME_LIMITS.iter().map(|&name| (name, "0")))
             .for_each(|(name, value)| guc::set_for_session(name, value));
         Ok(slot)
     })

@@ -6,16 +6,16 @@ use super::pass::{Pass, Ranges};
 use crate::base::error::{Error, Result};
 use crate::base::time::NEVER;
 use crate::catalog::Binding;
-use crate::domain::schedule::Reach;
-use crate::engine::expiry::delete::{self, Fate};
+use crate::domain::schedule::PassKind;
+use crate::engine::expiry::delete::Fate;
 use crate::engine::find::btree::Walk;
-use crate::expire::{Expirer, Victim};
+use crate::expire::{Expirer, Judge, Victim};
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::Mode;
 use crate::pg::memory::Scratch;
 use crate::pg::table::Table;
 use crate::pg::{session, xact};
-use crate::shared::watch::Watch;
+use crate::shared::wakeup::Wakeup;
 use crate::{settings, shared};
 
 #[derive(Default)]
@@ -35,7 +35,12 @@ pub fn reap(leaves: &[Rc<Binding>], most: u64, mut progress: impl FnMut(u64)) ->
         let before = outcome.deleted;
         outcome = Outcome { deleted: before, ..Outcome::default() };
         for leaf in leaves {
-            reap_leaf(leaf, most, &mut outcome, &mut progress)?;
+            if outcome.deleted < most {
+                Table::open(leaf.table, Mode::RowExclusive, |table| {
+                    reap_leaf(table, leaf, most, &mut outcome, &mut progress)
+                })
+                .transpose()?;
+            }
         }
         if outcome.refused == 0 || outcome.deleted == before {
             break;
@@ -44,30 +49,32 @@ pub fn reap(leaves: &[Rc<Binding>], most: u64, mut progress: impl FnMut(u64)) ->
     Ok(outcome)
 }
 
-fn reap_leaf(leaf: &Binding, most: u64, outcome: &mut Outcome, progress: &mut impl FnMut(u64)) -> Result<()> {
-    let Some(table) = Table::open(leaf.table, Mode::RowExclusive).filter(|_| outcome.deleted < most) else {
-        return Ok(());
-    };
-    let (now, mut ranges, scratch) = (settings::now(), Ranges::default(), Scratch::new());
-    let mut pass = match leaf.index().and_then(|index| Walk::begin(&table, index, &leaf.reader, None)) {
-        Some(walk) => Pass::by_index(Reach::Full, walk, now, u64::MAX),
-        None => Pass::by_sweep(Reach::Full, &mut ranges, table.blocks(), now),
-    };
-    let reader = BlockReader::new(&table);
+fn reap_leaf(
+    table: &Table,
+    leaf: &Binding,
+    most: u64,
+    outcome: &mut Outcome,
+    progress: &mut impl FnMut(u64),
+) -> Result<()> {
+    let (now, mut ranges) = (settings::now(), Ranges::default());
+    let by_index =
+        |index| Walk::with(table, index, &leaf.rule, None, |walk| Pass::by_index(PassKind::Full, walk, now, u64::MAX));
+    let mut pass = leaf
+        .index()
+        .and_then(by_index)
+        .unwrap_or_else(|| Pass::by_sweep(PassKind::Full, &mut ranges, table.blocks(), now));
+    let (mut reader, judge) = (BlockReader::new(table), Judge::without_holds(leaf, now));
     while !pass.is_finished() && outcome.deleted < most {
-        let batch = (most - outcome.deleted).min(leaf.policy.options.batch() as u64) as usize;
-        scratch.run(|| {
-            xact::with_new_snapshot(|| {
-                match &pass.advance(&reader, leaf, &mut ranges, now, batch, NEVER, |_| false)[..] {
-                    [] => Ok(()),
-                    victims => expire_all_that_can_go(&Expirer::prepare(&table, leaf)?, victims, outcome),
-                }
-            })
-        })?;
+        let size = (most - outcome.deleted).min(leaf.policy.options.batch_size() as u64) as usize;
+        let batch = || match &pass.advance(&mut reader, judge, &mut ranges, size, NEVER, |_| false)[..] {
+            [] => Ok(()),
+            victims => expire_all_that_can_go(&Expirer::prepare(table, leaf)?, victims, outcome),
+        };
+        Scratch::with(|scratch| scratch.run(|| xact::with_new_snapshot(batch)))?;
         progress(outcome.deleted);
     }
     // What the reaper knows of the table is out of date.
-    shared::commit::announce(Watch::Table(session::database(), leaf.table));
+    shared::commit::announce(Wakeup::Table(session::database(), leaf.table));
     Ok(())
 }
 
@@ -83,11 +90,9 @@ fn expire_all_that_can_go(expirer: &Expirer, victims: &[Victim], outcome: &mut O
         Err(failure) if failure.code.ends_the_transaction() => return Err(failure),
         Err(failure) if victims.len() == 1 => (1, failure.message),
         Err(_) => {
-            return victims.chunks(victims.len().div_ceil(2)).try_for_each(|half| {
-                // The first half's actions may have reached rows of the second.
-                let left = half.iter().filter(|victim| delete::earlier_fate(expirer.table, victim.tid).is_none());
-                expire_all_that_can_go(expirer, &left.copied().collect::<Vec<_>>(), outcome)
-            });
+            return victims
+                .chunks(victims.len().div_ceil(2))
+                .try_for_each(|half| expire_all_that_can_go(expirer, half, outcome))
         }
     };
     outcome.refused += refused;

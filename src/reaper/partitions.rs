@@ -6,7 +6,7 @@ use crate::base::error::{Code, Error, Result};
 use crate::base::time::{Micros, MINUTE, NEVER, SECOND};
 use crate::catalog::{family, triggers, Binding};
 use crate::domain::histogram::Histogram;
-use crate::engine::expiry::delete;
+use crate::domain::rule::has_expired;
 use crate::engine::find::partition;
 use crate::expire::{self, survey::SAMPLE_BLOCKS};
 use crate::pg::global::Global;
@@ -14,7 +14,7 @@ use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
 use crate::pg::syscat::{self, Class, Trigger};
 use crate::pg::table::Table;
-use crate::pg::{clock, guc, identity, objects, sql, xact, Oid};
+use crate::pg::{clock, guc, identity, objects, session, sql, xact, Oid};
 use crate::shared::commit;
 use crate::shared::table::Counters;
 
@@ -67,8 +67,8 @@ fn next_to_go(leaf: &Binding, now: Micros) -> Result<(Oid, Micros)> {
     let mut best = (leaf.table, NEVER);
     let mut table = leaf.table;
     while table != leaf.root && !leaf.policy.stamps() && Class::of(table).is_some_and(|class| class.is_partition) {
-        let expiry = Binding::of(table)?.map_or(NEVER, |binding| partition::expiry_of_range(table, &binding.reader));
-        if expiry <= now || expiry < best.1 {
+        let expiry = Binding::of(table)?.map_or(NEVER, |binding| partition::expiry_of_range(table, &binding.rule));
+        if has_expired(expiry, now) || expiry < best.1 {
             best = (table, expiry);
         }
         let Some(parent) = syscat::parents(table).pop() else { break };
@@ -90,7 +90,7 @@ fn check_unobserved(leaf: &Binding, partition: Oid) -> Result<()> {
             .is_empty()
     };
     let published =
-        members.iter().filter_map(|&table| Table::open(table, Mode::AccessShare)).any(|table| table.is_published());
+        members.iter().any(|&table| Table::open(table, Mode::AccessShare, Table::is_published) == Some(true));
     if triggered || published || leaf.policy.options.archive_table.is_some() || decoded() {
         return Err(Error::new(Code::WRONG_STATE, "the partition's rows are needed one by one"));
     }
@@ -100,26 +100,26 @@ fn check_unobserved(leaf: &Binding, partition: Oid) -> Result<()> {
 /// Reading every row would undo the gain, so a large partition is sampled. That is done before anyone has to wait.
 fn estimate_delays(partition: Oid, now: Micros) -> Result<Histogram> {
     let mut delays = Histogram::default();
-    for member in family::leaves(&family::members(partition))? {
-        let Some(table) = Table::open(member.table, Mode::AccessShare) else { continue };
+    for member in Binding::leaves(&family::members(partition))? {
         let mut sampled = Histogram::default();
-        let weight = xact::with_latest_snapshot(|| {
-            BlockReader::new(&table)
-                .sample(SAMPLE_BLOCKS, |row| sampled.record(now.saturating_sub(member.reader.expiry(row)), 1))
-        });
-        delays.merge(&sampled.scaled(weight));
+        let record = |row: &_| sampled.record(now.saturating_sub(member.rule.expiry(row)), 1);
+        let sample =
+            |table: &Table| xact::with_latest_snapshot(|| BlockReader::new(table).sample(SAMPLE_BLOCKS, record));
+        let weight = Table::open(member.table, Mode::AccessShare, sample);
+        delays.merge(&sampled.scaled(weight.unwrap_or(0.0)));
     }
     Ok(delays)
 }
 
 fn remove(leaf: &Binding, partition: Oid, delays: Histogram) -> Result<()> {
     check_unobserved(leaf, partition)?;
-    let (started, wal) = (clock::wall(), delete::wal_written());
+    let (started, wal) = (clock::wall(), session::wal_written());
     let mut counters = Counters { dropped_partitions: 1, delays, ..Counters::default() };
     let owner = expire::acting_owner(leaf)?;
     triggers::as_our_ddl(|| identity::as_plain(owner, || objects::drop_relation(partition)));
-    (counters.last_run, counters.busy_time, counters.wal_bytes) =
-        (clock::wall(), clock::wall() - started, delete::wal_written() - wal);
+    counters.last_run = clock::wall();
+    counters.busy_time = counters.last_run - started;
+    counters.wal_bytes = session::wal_written() - wal;
     expire::record(leaf, &counters);
     commit::announce_roster();
     Ok(())

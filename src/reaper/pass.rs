@@ -6,12 +6,14 @@
 use roaring::RoaringBitmap;
 
 use crate::base::time::{Micros, NEVER};
-use crate::catalog::Binding;
-use crate::domain::schedule::Reach;
+
+use crate::domain::rule::has_expired;
+use crate::domain::schedule::PassKind;
 use crate::engine::find::btree::{Position, Walk};
-use crate::expire::Victim;
+use crate::expire::{Judge, Kept, Victim};
 use crate::pg::clock;
-use crate::pg::heap::{BlockReader, Tid};
+use crate::pg::heap::BlockReader;
+use crate::pg::tuple::Tid;
 
 /// A swept table's earliest expiries are remembered for ranges of this many blocks.
 const RANGE: u32 = 64;
@@ -27,7 +29,7 @@ impl Ranges {
 }
 
 pub struct Pass {
-    pub reach: Reach,
+    pub kind: PassKind,
     blocks: RoaringBitmap,
     /// Rows before this place have been dealt with.
     next: Tid,
@@ -40,9 +42,9 @@ pub struct Pass {
 
 impl Pass {
     /// Over the blocks of the entries that have expired by `cutoff`, but not many more than `most` of them.
-    pub fn by_index(reach: Reach, mut walk: Walk, cutoff: Micros, most: u64) -> Self {
+    pub fn by_index(kind: PassKind, walk: &mut Walk, cutoff: Micros, most: u64) -> Self {
         let mut pass = Self {
-            reach,
+            kind,
             blocks: RoaringBitmap::new(),
             next: Tid(0),
             cutoff: Micros::MIN,
@@ -53,7 +55,7 @@ impl Pass {
         let (all, end, mut scattered) = (walk.table_blocks(), walk.position_at(cutoff), false);
         walk.entries(|position, expiry, row| {
             // The next walk starts after a key, so this one cannot stop among equal keys.
-            if expiry > cutoff || entries >= most && expiry != pass.cutoff {
+            if !has_expired(expiry, cutoff) || entries >= most && expiry != pass.cutoff {
                 pass.next_expiry = expiry;
                 return false;
             }
@@ -73,21 +75,21 @@ impl Pass {
     }
 
     /// Over the ranges that are due or have never been seen, or for a full pass, all.
-    pub fn by_sweep(reach: Reach, ranges: &mut Ranges, blocks: u32, now: Micros) -> Self {
+    pub fn by_sweep(kind: PassKind, ranges: &mut Ranges, blocks: u32, now: Micros) -> Self {
         ranges.0.resize(blocks.div_ceil(RANGE) as usize, Micros::MIN);
         let mut chosen = RoaringBitmap::new();
         for (range, earliest) in
-            (0..).zip(&mut ranges.0).filter(|(_, earliest)| reach == Reach::Full || **earliest <= now)
+            (0..).zip(&mut ranges.0).filter(|(_, earliest)| kind == PassKind::Full || **earliest <= now)
         {
             chosen.insert_range(range * RANGE..(range * RANGE).saturating_add(RANGE).min(blocks));
             *earliest = NEVER;
         }
-        Self { reach, blocks: chosen, next: Tid(0), cutoff: now, position: None, next_expiry: ranges.earliest() }
+        Self { kind, blocks: chosen, next: Tid(0), cutoff: now, position: None, next_expiry: ranges.earliest() }
     }
 
     /// Leaves out the blocks that another worker has read, of which only the earliest expiry is known.
     pub fn skip_to(&mut self, block: u32, earliest: Micros, ranges: &mut Ranges) {
-        self.next = Tid::first_in(block);
+        self.next = Tid::new(block, 0);
         ranges.0.iter_mut().take(block.div_ceil(RANGE) as usize).for_each(|range| *range = earliest);
         self.next_expiry = self.next_expiry.min(earliest);
     }
@@ -101,13 +103,12 @@ impl Pass {
     }
 
     /// Reads on until it has `most` expired rows that `skip` lets through, or until `deadline`.
-    #[allow(clippy::too_many_arguments)]
+
     pub fn advance(
         &mut self,
-        reader: &BlockReader,
-        binding: &Binding,
+        reader: &mut BlockReader,
+        judge: Judge,
         ranges: &mut Ranges,
-        now: Micros,
         most: usize,
         deadline: Micros,
         skip: impl Fn(Tid) -> bool,
@@ -121,18 +122,19 @@ impl Pass {
                 if row.tid() < self.next || left_over.is_some() {
                     return;
                 }
-                match binding.reader.expiry(row) {
-                    expiry if expiry > now => earliest = earliest.min(expiry),
-                    _ if skip(row.tid()) => {}
-                    _ if victims.len() == most => left_over = Some(row.tid()),
-                    expiry => victims.push(Victim::new(row, expiry)),
+                match judge.may_delete(row) {
+                    Err(Kept::LiveUntil(expiry)) => earliest = earliest.min(expiry),
+                    Err(Kept::Held) => {}
+                    Ok(_) if skip(row.tid()) => {}
+                    Ok(_) if victims.len() == most => left_over = Some(row.tid()),
+                    Ok(victim) => victims.push(victim),
                 }
             });
             if let Some(range) = ranges.0.get_mut((block / RANGE) as usize) {
                 *range = earliest.min(*range);
             }
             self.next_expiry = self.next_expiry.min(earliest);
-            self.next = left_over.unwrap_or(Tid::first_in(block + 1));
+            self.next = left_over.unwrap_or(Tid::new(block + 1, 0));
             if victims.len() == most || count % 16 == 0 && clock::wall() >= deadline {
                 break;
             }

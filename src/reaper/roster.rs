@@ -7,11 +7,13 @@ use rustc_hash::FxHashSet;
 
 use super::leaf::Leaf;
 use crate::base::error::Result;
+use crate::base::plain::Text;
 use crate::base::time::{Micros, NEVER};
 use crate::catalog::{family, status, Binding, Extension};
 use crate::domain::pacing::Limit;
 use crate::domain::policy::Policy;
-use crate::domain::status::{State, Status};
+use crate::domain::state::Reason;
+use crate::domain::status::Status;
 use crate::pg::{clock, session, Oid};
 use crate::shared;
 
@@ -60,9 +62,12 @@ impl Roster {
         // Partitions that are gone leave progress behind. Figures go with their policy.
         shared::table::retain(|owner, table, entry| {
             if owner == database && !self.families.contains_key(&table.to_u32()) {
-                entry.throttled_by = shared::table::Text::new("");
+                entry.throttled_by = Text::new("");
             }
-            owner != database || tables.contains(&table) || entry.progress.basis.0 == 0 || entry.counters.last_run != 0
+            owner != database
+                || tables.contains(&table)
+                || entry.progress.basis.revision == 0
+                || entry.counters.last_run != 0
         });
         Ok(())
     }
@@ -76,11 +81,11 @@ impl Family {
     /// None unless the policy is deleting.
     fn load(root: Oid, status: &Status, known: Option<Self>, now: Micros) -> Result<Option<Self>> {
         let Some(binding) =
-            Binding::own(root)?.filter(|binding| status.state(&binding.policy.rule, now).0 == State::Active)
+            Binding::own(root)?.filter(|binding| Reason::of(status, &binding.policy.rule, now).is_none())
         else {
             return Ok(None);
         };
-        let bindings = family::leaves(&family::members(root))?;
+        let bindings = Binding::leaves(&family::members(root))?;
         bindings.iter().try_for_each(|leaf| leaf.check_stamps())?;
 
         let mut family = known.unwrap_or_else(|| Self {
@@ -90,7 +95,7 @@ impl Family {
             leaves: Vec::new(),
             turn: 0,
             ready_at: shared::table::update(root, |entry| {
-                entry.throttled_by = shared::table::Text::new("");
+                entry.throttled_by = Text::new("");
                 entry.ready_at
             }),
             throttled_by: None,

@@ -5,33 +5,16 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use super::roster::Family;
 use crate::base::time::{Micros, DAY, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::domain::hours::Hours;
-use crate::domain::pacing::{self, Average, Limit, Load, Pace};
+use crate::domain::pacing::{self, Average, Budget, Limit, Load, Pace, Usage};
 use crate::pg::load::Demand;
 use crate::pg::zone::TimeZone;
 use crate::pg::{clock, load, sql, xact};
 use crate::settings;
-use crate::shared::shared;
+use crate::shared::{caps, slot};
 
 const SAMPLE_GAP: Micros = 10 * MILLISECOND;
 /// A wait that depends on the load is looked at again this soon, so that it ends when the load does.
 const RECONSIDER: Micros = 100 * MILLISECOND;
-
-/// What one batch may use.
-#[derive(Clone, Copy)]
-pub struct Budget {
-    pub time: Micros,
-    pub rows: usize,
-    pub wal_bytes: f64,
-}
-
-/// What one batch has used.
-#[derive(Clone, Copy, Default)]
-pub struct Usage {
-    pub started: Micros,
-    pub finished: Micros,
-    pub rows: u64,
-    pub wal_bytes: u64,
-}
 
 pub struct Throttle {
     cores: f64,
@@ -39,8 +22,9 @@ pub struct Throttle {
     demand: Demand,
     busy: Average,
     wal_share: Average,
-    /// When the load was last sampled, and the WAL that users had written by then.
-    sampled: (Micros, i64),
+    sampled_at: Micros,
+    /// The WAL that users had written by then.
+    sampled_wal: i64,
     /// Grows with the number of backends, so that measuring stays a small part of the time.
     sample_gap: Micros,
     /// Until then the load is not known.
@@ -50,11 +34,11 @@ pub struct Throttle {
 }
 
 fn users_wal() -> i64 {
-    load::wal_position() as i64 - shared().reaper_wal.load(SeqCst)
+    load::wal_position() as i64 - caps::get().reaper_wal.load(SeqCst)
 }
 
 fn is_ours(pid: i32) -> bool {
-    shared().slots.iter().any(|slot| slot.pid.load(SeqCst) == pid)
+    slot::all().slots.iter().any(|slot| slot.pid.load(SeqCst) == pid)
 }
 
 impl Throttle {
@@ -70,21 +54,23 @@ impl Throttle {
             first_sample_at: now + SAMPLE_GAP,
             busy: Average::default(),
             wal_share: Average::default(),
-            sampled: (now, users_wal()),
+            sampled_at: now,
+            sampled_wal: users_wal(),
             lag_sampled_at: 0,
             last: Usage::default(),
         }
     }
 
     fn sample(&mut self, now: Micros) -> Load {
-        if now - self.sampled.0 >= self.sample_gap {
-            let busy = self.demand.measure(now - self.sampled.0, is_ours);
+        if now - self.sampled_at >= self.sample_gap {
+            let busy = self.demand.measure(now - self.sampled_at, is_ours);
             self.sample_gap = SAMPLE_GAP.max((clock::wall() - now) * 200);
             self.load.cpu = self.busy.observe(busy / self.cores, now);
             let (wal, cap) = (users_wal(), settings::max_wal_bytes_per_second());
-            let rate = (wal - self.sampled.1) as f64 * 1e6 / (now - self.sampled.0) as f64;
+            let rate = (wal - self.sampled_wal) as f64 * 1e6 / (now - self.sampled_at) as f64;
             self.load.wal = self.wal_share.observe(if cap > 0 { rate / cap as f64 } else { 0.0 }, now);
-            self.sampled = (now, wal);
+            self.sampled_at = now;
+            self.sampled_wal = wal;
         }
         if now - self.lag_sampled_at >= SECOND / 2 {
             self.lag_sampled_at = now;
@@ -105,26 +91,29 @@ impl Throttle {
         if let Some(wait) = options.active_hours.as_deref().and_then(|hours| closed_for(hours, now)) {
             return Err((now + wait, Some(Limit::ActiveHours)));
         }
-        if options.yields() && now < self.first_sample_at {
+        if options.yield_to_load() && now < self.first_sample_at {
             return Err((self.first_sample_at, None));
         }
         let lateness = now.saturating_sub(oldest) as f64 / options.delay_limit().max(1) as f64;
-        let pace = if options.yields() { Pace::under(self.sample(now), lateness) } else { Pace::FULL };
+        let pace = if options.yield_to_load() { Pace::under(self.sample(now), lateness) } else { Pace::FULL };
         let rested_at = self.last.finished + pace.rest(self.last.finished - self.last.started);
 
-        let (table_rate, cluster_rate, wal_rate) =
-            (options.rate(), settings::MAX_ROWS_PER_SECOND.get().into(), settings::max_wal_bytes_per_second());
+        let (table_rate, cluster_rate, wal_rate) = (
+            options.max_rows_per_second(),
+            settings::MAX_ROWS_PER_SECOND.get().into(),
+            settings::max_wal_bytes_per_second(),
+        );
         let waits = [
             (table_rate > 0).then_some((family.ready_at, Limit::TableRate)),
-            (cluster_rate > 0).then(|| (shared().rows_ready_at.load(SeqCst), Limit::ClusterRate)),
-            (wal_rate > 0).then(|| (shared().wal_ready_at.load(SeqCst), Limit::WalRate)),
+            (cluster_rate > 0).then(|| (caps::get().rows_ready_at.load(SeqCst), Limit::ClusterRate)),
+            (wal_rate > 0).then(|| (caps::get().wal_ready_at.load(SeqCst), Limit::WalRate)),
             pace.limit.map(|limit| (rested_at.min(now + RECONSIDER), limit)),
         ];
         if let Some(wait) = waits.into_iter().flatten().filter(|wait| wait.0 > now).max_by_key(|wait| wait.0) {
             return Err((wait.0, Some(wait.1)));
         }
         let rows = pacing::per_batch(table_rate).min(pacing::per_batch(cluster_rate)) as usize;
-        let rows = rows.min(pace.max_rows()).min(options.batch()).max(1);
+        let rows = rows.min(pace.max_rows()).min(options.batch_size() as usize).max(1);
         let capped = waits.into_iter().flatten().any(|wait| Some(wait.1) == family.throttled_by);
         Ok((
             Budget { time: pace.batch_time(), rows, wal_bytes: pacing::per_batch(wal_rate) },
@@ -137,10 +126,11 @@ impl Throttle {
             let _always_ok =
                 ready_at.fetch_update(SeqCst, SeqCst, |at| Some(pacing::charge(at, usage.started, amount, rate)));
         };
-        family.ready_at = pacing::charge(family.ready_at, usage.started, usage.rows, family.policy.options.rate());
-        share(&shared().rows_ready_at, usage.rows, settings::MAX_ROWS_PER_SECOND.get().into());
-        share(&shared().wal_ready_at, usage.wal_bytes, settings::max_wal_bytes_per_second());
-        shared().reaper_wal.fetch_add(usage.wal_bytes as i64, SeqCst);
+        family.ready_at =
+            pacing::charge(family.ready_at, usage.started, usage.rows, family.policy.options.max_rows_per_second());
+        share(&caps::get().rows_ready_at, usage.rows, settings::MAX_ROWS_PER_SECOND.get().into());
+        share(&caps::get().wal_ready_at, usage.wal_bytes, settings::max_wal_bytes_per_second());
+        caps::get().reaper_wal.fetch_add(usage.wal_bytes as i64, SeqCst);
         self.last = usage;
     }
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::roster::{Family, Roster};
 use super::throttle::Throttle;
+use crate::base::plain::Text;
 use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::domain::pacing::{Limit, BATCH_TIME};
 use crate::pg::error::OrRaise;
@@ -11,9 +12,9 @@ use crate::pg::process::{self, process_main};
 use crate::pg::{clock, objects, session, xact, Oid};
 use crate::settings::REAPER_ENABLED;
 use crate::shared;
-use crate::shared::slot::{Activity, Slot, WHEN_ENABLED};
-use crate::shared::table::Text;
-use crate::shared::watch::{Mark, Watch};
+use crate::shared::slot::{self, Activity, Slot, WHEN_ENABLED};
+use crate::shared::table::Handover;
+use crate::shared::wakeup::{Mark, Wakeup};
 
 /// A worker with nothing due this soon gives its process back, once it has been idle for `LINGER`.
 const HORIZON: Micros = MINUTE;
@@ -42,7 +43,7 @@ struct Worker {
 fn worker(slot: usize) {
     let slot = super::enter(slot, "5ms").or_raise();
     let (database, now) = (session::database(), clock::wall());
-    let (any_table_mark, turn) = shared::table::update(Oid::INVALID, |entry| entry.handover);
+    let Handover { mark: any_table_mark, turn } = shared::table::update(Oid::INVALID, |entry| entry.handover);
     let mut worker = Worker {
         slot,
         database,
@@ -59,16 +60,18 @@ fn worker(slot: usize) {
     };
     loop {
         process::handle_signals();
-        let mark = Watch::Database(database).arm();
+        let mark = Wakeup::Database(database).arm();
         let wake_at = worker.round();
         let now = clock::wall();
         let idle = wake_at > now + HORIZON && (worker.roster.families.is_empty() || now - worker.worked_at > LINGER);
         // With the reaper off, a hold's end changes nothing. A reload that is still to come may start a builder.
-        let parked = !worker.enabled && !Watch::Roster(database).has_fired(worker.roster_mark);
+        let parked = !worker.enabled && !Wakeup::Roster(database).has_fired(worker.roster_mark);
         if idle || parked || slot.leave.load(SeqCst) {
-            shared::table::update(Oid::INVALID, |entry| entry.handover = (worker.any_table_mark, worker.turn));
+            shared::table::update(Oid::INVALID, |entry| {
+                entry.handover = Handover { mark: worker.any_table_mark, turn: worker.turn }
+            });
             slot.next_due.store(if parked { WHEN_ENABLED } else { wake_at }, SeqCst);
-            slot.mark.store(mark.0, SeqCst);
+            slot.mark.store(mark.count, SeqCst);
             return;
         }
         // Statistics go out at most once a second, and what is left goes at the next waking.
@@ -100,7 +103,7 @@ impl Worker {
 
     /// Returns when to do so again.
     fn follow_changes(&mut self) -> Micros {
-        let (now, roster, any_table) = (clock::wall(), Watch::Roster(self.database), Watch::AnyTable(self.database));
+        let (now, roster, any_table) = (clock::wall(), Wakeup::Roster(self.database), Wakeup::AnyTable(self.database));
         let enabled = REAPER_ENABLED.get();
         let stale = |worker: &Self| {
             roster.has_fired(worker.roster_mark) || now >= worker.roster.changes_at || worker.enabled != enabled
@@ -113,7 +116,7 @@ impl Worker {
             self.reload_not_before = now + ((clock::wall() - now) * 10).max(20 * MILLISECOND);
             if self.roster.needs_builder {
                 self.slot.wants_builder.store(true, SeqCst);
-                shared::shared().launcher.bell.ring();
+                slot::all().launcher.latch.set();
             }
         }
         let mut wake_at = if stale(self) { self.reload_not_before } else { self.roster.changes_at };
@@ -162,8 +165,10 @@ impl Worker {
             let usage = family.leaves[at].step(budget, tables);
             self.throttle.charge(family, usage);
             shared::table::update_existing(family.root, |entry| entry.ready_at = family.ready_at);
-            (family.turn, self.turn, self.worked_at, now) =
-                (at + 1, family.root.to_u32(), usage.finished, usage.finished);
+            family.turn = at + 1;
+            self.turn = family.root.to_u32();
+            self.worked_at = usage.finished;
+            now = usage.finished;
             self.after_step(family.leaves[at].oid);
         }
         let due_at = family.leaves.iter_mut().map(|leaf| leaf.due_at(tables)).min().unwrap_or(NEVER);

@@ -3,21 +3,21 @@
 use std::cell::RefCell;
 
 use super::table::{self, Counters};
-use super::watch::Watch;
+use super::wakeup::Wakeup;
 use crate::pg::global::Global;
 use crate::pg::{session, xact, Oid};
 
 enum Effect {
     Count(Oid, Box<Counters>),
     Forget(Oid),
-    Fire(Watch),
+    Fire(Wakeup),
 }
 
 /// Each with the subtransaction that it belongs to.
 static PENDING: Global<RefCell<Vec<(u32, Effect)>>> = Global::new(RefCell::new(Vec::new()));
 
 /// A worker that was woken any earlier would still read the old policy from its cache.
-static COMMITTED: Global<RefCell<Vec<Watch>>> = Global::new(RefCell::new(Vec::new()));
+static COMMITTED: Global<RefCell<Vec<Wakeup>>> = Global::new(RefCell::new(Vec::new()));
 
 fn push(effect: Effect) {
     let subtransaction = xact::subtransaction_id();
@@ -44,13 +44,13 @@ pub fn forget_table(root: Oid) {
     push(Effect::Forget(root));
 }
 
-pub fn announce(watch: Watch) {
-    xact::after_each_commit(|| COMMITTED.take().into_iter().for_each(Watch::fire));
-    push(Effect::Fire(watch));
+pub fn announce(wakeup: Wakeup) {
+    xact::after_each_commit(|| COMMITTED.take().into_iter().for_each(Wakeup::fire));
+    push(Effect::Fire(wakeup));
 }
 
 pub fn announce_roster() {
-    announce(Watch::Roster(session::database()));
+    announce(Wakeup::Roster(session::database()));
 }
 
 pub(super) struct AtCommit;
@@ -58,7 +58,7 @@ pub(super) struct AtCommit;
 impl xact::Listener for AtCommit {
     fn written(table: Option<Oid>) {
         let database = session::database();
-        table.map_or(Watch::AnyTable(database), |table| Watch::Table(database, table)).fire();
+        table.map_or(Wakeup::AnyTable(database), |table| Wakeup::Table(database, table)).fire();
     }
 
     #[inline]
@@ -70,7 +70,7 @@ impl xact::Listener for AtCommit {
             match effect {
                 Effect::Count(root, counters) => table::update_existing(root, |entry| entry.counters.add(&counters)),
                 Effect::Forget(root) => table::remove(root),
-                Effect::Fire(watch) => COMMITTED.borrow_mut().push(watch),
+                Effect::Fire(wakeup) => COMMITTED.borrow_mut().push(wakeup),
             }
         }
     }

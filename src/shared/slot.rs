@@ -3,10 +3,12 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicU32, AtomicU8, Ordering::SeqCst};
 
-use super::shared;
+use crate::base::plain::plain;
 use crate::base::time::Micros;
-use crate::pg::process::{self, Bell};
+use crate::pg::process::{self, Latch};
+use crate::pg::shmem::Region;
 use crate::pg::{clock, session, Oid};
+use crate::settings::MOST_WORKERS;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Activity {
@@ -28,7 +30,7 @@ pub struct Slot {
     database: AtomicU32,
     pub is_builder: AtomicBool,
     pub pid: AtomicI32,
-    pub bell: Bell,
+    pub latch: Latch,
     pub started_at: AtomicI64,
     /// When the activity began, or was last confirmed.
     pub heartbeat: AtomicI64,
@@ -40,9 +42,40 @@ pub struct Slot {
     /// The cancel that the process gets is ours, and no failure.
     pub interrupted: AtomicBool,
     pub wants_builder: AtomicBool,
-    /// A worker leaves these behind: when it is needed again, and its mark on the database's watch.
+    /// A worker leaves these behind: when it is needed again, and its mark on the database's wake-up.
     pub next_due: AtomicI64,
     pub mark: AtomicU32,
+}
+
+pub struct Slots {
+    /// Room for a builder beside each worker.
+    pub slots: [Slot; 2 * MOST_WORKERS],
+    pub launcher: Slot,
+    /// The server has refused to start a process.
+    pub starved: AtomicBool,
+}
+
+plain!(Slot {
+    database,
+    is_builder,
+    pid,
+    latch,
+    started_at,
+    heartbeat,
+    activity,
+    table,
+    leave,
+    interrupted,
+    wants_builder,
+    next_due,
+    mark
+});
+plain!(Slots { slots, launcher, starved });
+
+pub(super) static REGION: Region<Slots> = Region::new(c"pg_ttl processes");
+
+pub fn all() -> &'static Slots {
+    REGION.get().expect("the library is preloaded")
 }
 
 impl Slot {
@@ -63,7 +96,7 @@ impl Slot {
 
     /// Called by the process, once it is connected.
     pub fn claim(&self) {
-        self.bell.claim();
+        self.latch.claim();
         self.pid.store(session::pid(), SeqCst);
     }
 
@@ -95,7 +128,7 @@ impl Slot {
 
     pub fn ask_to_leave(&self) {
         self.leave.store(true, SeqCst);
-        self.bell.ring();
+        self.latch.set();
     }
 
     /// Makes the process give up its locks and try again later.
@@ -106,7 +139,7 @@ impl Slot {
 }
 
 pub fn in_database(database: Oid) -> impl Iterator<Item = &'static Slot> {
-    shared().slots.iter().filter(move |slot| slot.database() == database)
+    all().slots.iter().filter(move |slot| slot.database() == database)
 }
 
 pub fn worker_of(database: Oid) -> Option<&'static Slot> {

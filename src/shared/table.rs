@@ -5,12 +5,13 @@ use std::fs;
 
 use serde::{Deserialize, Serialize};
 
-use super::watch::Mark;
+use super::wakeup::Mark;
 use crate::base::error::Error;
+use crate::base::plain::{plain, zeroed, Text};
 use crate::base::time::Micros;
 use crate::domain::histogram::Histogram;
 use crate::domain::schedule::Schedule;
-use crate::pg::shmem::{plain, zeroed, Map};
+use crate::pg::shmem::Map;
 use crate::pg::{error, session, Oid};
 
 /// Written at a clean shutdown and removed when read, so that a crash cannot bring old figures back.
@@ -37,28 +38,21 @@ impl Counters {
     }
 }
 
-/// Text cut to fit.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Text<const N: usize>([u8; N]);
-
-impl<const N: usize> Text<N> {
-    pub fn new(text: &str) -> Self {
-        let mut bytes = [0; N];
-        let length = text.floor_char_boundary(N);
-        bytes[..length].copy_from_slice(&text.as_bytes()[..length]);
-        Self(bytes)
-    }
-
-    pub fn get(&self) -> Option<&str> {
-        Some(std::str::from_utf8(&self.0).ok()?.trim_end_matches('\0')).filter(|text| !text.is_empty())
-    }
+/// What a table's progress is about. When any of it changes, the reaper starts over.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Basis {
+    /// Of the policy's status.
+    pub revision: Micros,
+    /// The table's relfilenode.
+    pub file: u32,
+    /// The expiry index, or 0.
+    pub index: u32,
 }
 
 /// What a worker needs to carry on where another left off.
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
-    /// The status revision, file and index that the rest is about.
-    pub basis: (Micros, u32, u32),
+    pub basis: Basis,
     pub schedule: Schedule,
     pub mark: Mark,
     /// The last index key that finished passes have covered.
@@ -102,13 +96,41 @@ pub struct Entry {
     pub reap: Tally,
     pub rows_counted: u64,
     pub progress: Progress,
-    /// Under no table, for the database's next worker: the mark on `Watch::AnyTable`, and the policy served last.
-    pub handover: (Mark, u32),
+    /// Kept under no table, for the database's next worker.
+    pub handover: Handover,
 }
 
-plain!(Entry);
+#[derive(Clone, Copy)]
+pub struct Handover {
+    /// On `Wakeup::AnyTable`.
+    pub mark: Mark,
+    /// The policy that was served last.
+    pub turn: u32,
+}
 
-static ENTRIES: Map<Entry> = Map::new(load);
+plain!(Counters { delays, wal_bytes, busy_time, dropped_partitions, last_run });
+plain!(Basis { revision, file, index });
+plain!(Progress {
+    basis,
+    schedule,
+    mark,
+    has_position,
+    position,
+    in_pass,
+    pass_is_full,
+    pass_cutoff,
+    pass_block,
+    oldest,
+    blocked_rows,
+    retry_at,
+    retry_cursor,
+    lost_retry_at
+});
+plain!(Tally { started_at, finished_at, failed, done });
+plain!(Handover { mark, turn });
+plain!(Entry { counters, throttled_by, last_error, logged_at, ready_at, reap, rows_counted, progress, handover });
+
+pub(super) static ENTRIES: Map<Entry> = Map::new(c"pg_ttl", load);
 
 fn key(table: Oid) -> u64 {
     u64::from(session::database().to_u32()) << 32 | u64::from(table.to_u32())

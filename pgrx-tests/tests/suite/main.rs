@@ -2,6 +2,7 @@
 
 mod hiding;
 mod integrations;
+mod layout;
 mod manual;
 mod operations;
 mod policies;

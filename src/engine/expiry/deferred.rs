@@ -5,57 +5,39 @@
 //! given a function that only notes the event. The notes are played back when the expiry ends, as the owner or as
 //! the lesser role that caused them.
 
-use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, EState, FunctionCallInfo, Oid, ResultRelInfo, TriggerData};
 
+use super::frame::{self, DeferredEvent};
+use super::owner;
 use crate::base::error::{Code, Error};
-use crate::pg::global::{Finally, Global};
-use crate::pg::heap::Tid;
 use crate::pg::lock::Mode;
 use crate::pg::memory::Scratch;
 use crate::pg::table::Table;
+use crate::pg::tuple::Tid;
 use crate::pg::{error, ffi, identity};
-
-struct Event {
-    table: Oid,
-    trigger: Oid,
-    kind: pg_sys::TriggerEvent,
-    rows: [Option<Tid>; 2],
-    /// The event is void if this subtransaction is rolled back.
-    transaction: pg_sys::TransactionId,
-    /// None for the owner.
-    role: Option<Oid>,
-}
 
 /// The `fn_stats` of a function that stands in for a trigger's. The server never gives one this value.
 const OURS: u8 = u8::MAX;
 
-/// One queue for each expiry in progress.
-static QUEUES: Global<RefCell<Vec<VecDeque<Event>>>> = Global::new(RefCell::new(Vec::new()));
-
-#[inline]
-pub fn active() -> bool {
-    !QUEUES.borrow().is_empty()
+/// Fires the innermost frame's deferred events, and those that they cause.
+pub(super) fn fire_all() {
+    let Some(first) = frame::next_deferred() else { return };
+    Scratch::with(|scratch| {
+        for event in std::iter::once(first).chain(std::iter::from_fn(frame::next_deferred)) {
+            error::check_for_interrupts();
+            // SAFETY: the event was noted in this transaction.
+            scratch.run(|| unsafe {
+                if pg_sys::TransactionIdIsCurrentTransactionId(event.transaction) {
+                    Table::open(event.table, Mode::AccessShare, |table| fire(table, &event));
+                }
+            });
+        }
+    });
 }
 
-/// Runs `work`, then the deferred triggers that it set off.
-pub fn fire_after<R>(work: impl FnOnce() -> R) -> R {
-    QUEUES.borrow_mut().push(VecDeque::new());
-    let _pop = Finally(|| drop(QUEUES.borrow_mut().pop()));
-    let result = work();
-    let next = || QUEUES.borrow_mut().last_mut()?.pop_front();
-    let scratch = Scratch::new();
-    while let Some(event) = next() {
-        // SAFETY: the event was noted in this transaction.
-        scratch.run(|| unsafe { fire(&event) });
-    }
-    result
-}
-
-/// The entry through which `estate` fires the triggers of a locked table.
+/// The ResultRelInfo through which `estate` fires the triggers of a locked table.
 pub unsafe fn result_relation(estate: *mut EState, table: Oid) -> *mut ResultRelInfo {
     let target = ffi::guarded(|| ffi::ExecGetTriggerResultRel(estate, table, null_mut()));
     intercept(target);
@@ -82,11 +64,6 @@ fn stand_in(function: &mut pg_sys::FmgrInfo, trigger: &pg_sys::Trigger, ours: pg
     (function.fn_addr, function.fn_oid, function.fn_stats) = (ours, trigger.tgfoid, OURS);
 }
 
-/// The current role, if what it sets off would gain rights by running as the owner of the expiring rows.
-pub fn lesser_role() -> Option<Oid> {
-    Some(identity::current_role()).filter(|&role| !identity::covers(role, identity::connection_role()))
-}
-
 /// For a table that a foreign key's action has changed as `role`. Its BEFORE triggers have run as that role, but before
 /// PostgreSQL 18 its AFTER triggers would not.
 pub unsafe fn fire_as(target: *mut ResultRelInfo, role: Oid) {
@@ -103,7 +80,9 @@ pub unsafe fn fire_as(target: *mut ResultRelInfo, role: Oid) {
 }
 
 unsafe fn role_of(call: FunctionCallInfo) -> Option<Oid> {
-    Some(Oid::from((*(*call).flinfo).fn_extra.addr() as u32)).filter(|&role| role != Oid::INVALID).or_else(lesser_role)
+    Some(Oid::from((*(*call).flinfo).fn_extra.addr() as u32))
+        .filter(|&role| role != Oid::INVALID)
+        .or_else(owner::lesser_role)
 }
 
 unsafe extern "C-unwind" fn call_now(call: FunctionCallInfo) -> Datum {
@@ -123,34 +102,31 @@ unsafe fn call_trigger(role: Option<Oid>, data: &mut TriggerData) {
 unsafe extern "C-unwind" fn note(call: FunctionCallInfo) -> Datum {
     ffi::entry_point(|| {
         let data = &*(*call).context.cast::<TriggerData>();
-        let event = Event {
+        let place = |tuple: pg_sys::HeapTuple| tuple.as_ref().map(|tuple| Tid::of(tuple.t_self));
+        let event = DeferredEvent {
             table: (*data.tg_relation).rd_id,
             trigger: (*data.tg_trigger).tgoid,
             kind: data.tg_event,
-            rows: [data.tg_trigtuple, data.tg_newtuple].map(|tuple| tuple.as_ref().map(|tuple| Tid::of(tuple.t_self))),
+            old: place(data.tg_trigtuple),
+            new: place(data.tg_newtuple),
             transaction: pg_sys::GetCurrentTransactionId(),
             role: role_of(call),
         };
-        QUEUES.borrow_mut().last_mut().expect("an expiry is in progress").push_back(event);
+        frame::defer(event);
         Datum::from(0)
     })
 }
 
-unsafe fn fire(event: &Event) {
-    error::check_for_interrupts();
-    if !pg_sys::TransactionIdIsCurrentTransactionId(event.transaction) {
-        return;
-    }
-    let Some(table) = Table::open(event.table, Mode::AccessShare) else { return };
-    let Some(all) = pg_sys::CopyTriggerDesc(table.data().trigdesc).as_ref() else { return };
+unsafe fn fire(table: &Table, event: &DeferredEvent) {
+    let Some(all) = pg_sys::CopyTriggerDesc((*table.as_ptr()).trigdesc).as_ref() else { return };
     let triggers = std::slice::from_raw_parts_mut(all.triggers, all.numtriggers as usize);
     let Some(trigger) = triggers.iter_mut().find(|trigger| trigger.tgoid == event.trigger) else { return };
 
-    let slots = event.rows.map(|row| {
+    let slots = [event.old, event.new].map(|row| {
         let Some(row) = row else { return null_mut() };
-        let slot = pg_sys::table_slot_create(table.relation, null_mut());
+        let slot = pg_sys::table_slot_create(table.as_ptr(), null_mut());
         if !pg_sys::table_tuple_fetch_row_version(
-            table.relation,
+            table.as_ptr(),
             &mut row.pointer(),
             &raw mut pg_sys::SnapshotAnyData,
             slot,
@@ -168,7 +144,7 @@ unsafe fn fire(event: &Event) {
         &mut TriggerData {
             type_: pg_sys::NodeTag::T_TriggerData,
             tg_event: event.kind,
-            tg_relation: table.relation,
+            tg_relation: table.as_ptr(),
             tg_trigger: trigger,
             tg_trigslot: slots[0],
             tg_trigtuple: tuples[0],

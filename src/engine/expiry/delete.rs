@@ -1,137 +1,164 @@
-//! Deletes row versions, firing the triggers that a DELETE would.
+//! Locks and deletes row versions, firing the triggers that a DELETE would.
 //!
-//! A row version never changes, and the caller's snapshot keeps its place from being reused. So a version that was
-//! found expired needs no second look: if anyone has renewed the row since, deleting that version fails.
+//! A row version never changes, so one that was found expired needs no second look: if anyone has renewed the row
+//! since, deleting that version fails. What does need a look is whether its place still holds it. That is done under a
+//! pin on its page, which is kept until the version is deleted.
 
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, CommandId, LockWaitPolicy, TM_Result};
 
-use crate::engine::expiry::deferred;
-use crate::engine::expiry::executor;
-use crate::engine::expiry::page::PageDeleter;
-use crate::pg::heap::{self, Tid};
+use super::page::PageDeleter;
+use super::{deferred, frame};
+use crate::pg::heap::Block;
 use crate::pg::sql::RowSet;
 use crate::pg::table::Table;
-use crate::pg::{compat, error, ffi};
+use crate::pg::tuple::{Row, Tid, Version};
+use crate::pg::{compat, error, ffi, xact};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
     Done,
     /// Another transaction holds the row.
     Locked,
+    /// The row has, or may have, a later version.
     Updated,
     Gone,
     /// A BEFORE trigger kept it.
     Spared,
 }
 
-fn fate(result: TM_Result::Type, row: Tid, failure: &pg_sys::TM_FailureData) -> Fate {
+fn fate(result: TM_Result::Type, place: Tid, failure: &pg_sys::TM_FailureData) -> Fate {
     match result {
         TM_Result::TM_Ok => Fate::Done,
         TM_Result::TM_BeingModified | TM_Result::TM_WouldBlock => Fate::Locked,
         TM_Result::TM_Deleted => Fate::Gone,
-        TM_Result::TM_SelfModified if Tid::of(failure.ctid) == row => Fate::Gone,
+        TM_Result::TM_SelfModified if Tid::of(failure.ctid) == place => Fate::Gone,
         _ => Fate::Updated,
     }
 }
 
-/// What has become of a row, if an earlier command of this transaction or a committed one has removed it. Such a row
-/// may not be passed to the other functions here. It was found in `table` under a snapshot that is still held.
-pub fn earlier_fate(table: &Table, row: Tid) -> Option<Fate> {
-    // SAFETY: the snapshot keeps the version in place, and a fetch that fails releases its buffer.
-    unsafe {
-        let (mut tuple, mut buffer) = (pg_sys::HeapTupleData { t_self: row.pointer(), ..Default::default() }, 0);
-        if pg_sys::heap_fetch(table.relation, &raw mut pg_sys::SnapshotSelfData, &mut tuple, &mut buffer, false) {
-            pg_sys::ReleaseBuffer(buffer);
-            return None;
-        }
-        let successor = heap::with_version(table, row, |version| Tid::of((*version.tuple.t_data).t_ctid));
-        Some(if successor == row { Fate::Gone } else { Fate::Updated })
-    }
+/// A version that neither this transaction nor a committed one has removed, on a pinned page. `heap_delete` and
+/// `heap_lock_tuple` raise an error for one that an earlier command has.
+struct Present<'a> {
+    table: &'a Table,
+    row: Row,
+    _pin: &'a Block,
 }
 
-/// Takes the lock that deleting the row needs. `row` was found in `table` under a snapshot that is still held.
-pub fn lock_row(table: &Table, row: Tid, wait: bool) -> Fate {
-    let mut tuple = pg_sys::HeapTupleData { t_self: row.pointer(), ..Default::default() };
-    let (mut buffer, mut failure) = (0, pg_sys::TM_FailureData::default());
-    let policy = if wait { LockWaitPolicy::LockWaitBlock } else { LockWaitPolicy::LockWaitSkip };
-    // SAFETY: the row exists, and the buffer comes back pinned.
-    unsafe {
-        let command = pg_sys::GetCurrentCommandId(true);
+impl<'a> Present<'a> {
+    /// `block` is of `table`.
+    #[inline]
+    unsafe fn check(table: &'a Table, block: &'a Block, version: Version) -> Result<Self, Fate> {
+        block.locked(|| {
+            let row = block.find(version).ok_or(Fate::Updated)?;
+            let mut tuple = row.tuple();
+            if ffi::HeapTupleSatisfiesVisibility(&mut tuple, &raw mut pg_sys::SnapshotSelfData, block.buffer()) {
+                return Ok(Self { table, row, _pin: block });
+            }
+            Err(if Tid::of((*tuple.t_data).t_ctid) == row.tid() { Fate::Gone } else { Fate::Updated })
+        })
+    }
+
+    unsafe fn lock(&self, wait: bool) -> Fate {
+        let (mut tuple, mut buffer, mut failure) = (self.row.tuple(), 0, pg_sys::TM_FailureData::default());
         let result = pg_sys::heap_lock_tuple(
-            table.relation,
+            self.table.as_ptr(),
             &mut tuple,
-            command,
+            pg_sys::GetCurrentCommandId(true),
             pg_sys::LockTupleMode::LockTupleExclusive,
-            policy,
+            if wait { LockWaitPolicy::LockWaitBlock } else { LockWaitPolicy::LockWaitSkip },
             false,
             &mut buffer,
             &mut failure,
         );
         pg_sys::ReleaseBuffer(buffer);
-        fate(result, row, &failure)
+        fate(result, self.row.tid(), &failure)
+    }
+
+    #[inline]
+    unsafe fn delete(&self, command: CommandId, wait: bool) -> Fate {
+        let (table, place, mut failure) = (self.table.as_ptr(), self.row.tid(), pg_sys::TM_FailureData::default());
+        let result = pg_sys::heap_delete(table, &mut place.pointer(), command, null_mut(), wait, &mut failure, false);
+        match fate(result, place, &failure) {
+            // Without leave to wait, heap_delete also stops at a lock of our own.
+            Fate::Locked => match self.lock(false) {
+                Fate::Done => self.delete(command, true),
+                other => other,
+            },
+            other => other,
+        }
     }
 }
 
-#[inline]
-unsafe fn delete_row(table: &Table, row: Tid, command: CommandId, wait: bool) -> Fate {
-    let mut failure = pg_sys::TM_FailureData::default();
-    let result =
-        pg_sys::heap_delete(table.relation, &mut row.pointer(), command, null_mut(), wait, &mut failure, false);
-    match fate(result, row, &failure) {
-        // Without leave to wait, heap_delete also stops at a lock of our own.
-        Fate::Locked => match lock_row(table, row, false) {
-            Fate::Done => delete_row(table, row, command, true),
-            other => other,
-        },
-        other => other,
+/// Takes the lock that deleting the version needs, waiting for whoever has it.
+pub fn lock(table: &Table, version: Version) -> Fate {
+    // SAFETY: the block is the table's.
+    Block::pin(table, version.tid().block(), |block| unsafe {
+        Present::check(table, block, version).map_or_else(|fate| fate, |present| present.lock(true))
+    })
+}
+
+/// Calls `each` for the runs of `versions` that share a page, with that page pinned.
+fn by_page(table: &Table, versions: &[Version], mut each: impl FnMut(&Block, &[Version])) {
+    for run in versions.chunk_by(|a, b| a.tid().block() == b.tid().block()) {
+        Block::pin(table, run[0].tid().block(), |block| each(block, run));
     }
 }
 
 /// Runs `work` as a command of its own, which sees what came before and is seen by what follows.
 unsafe fn as_command<R>(work: impl FnOnce(CommandId) -> R) -> R {
-    pg_sys::CommandCounterIncrement();
+    xact::next_command();
     let result = work(pg_sys::GetCurrentCommandId(true));
-    pg_sys::CommandCounterIncrement();
+    xact::next_command();
     result
 }
 
-/// For a table that has no delete triggers. `rows` are as for `lock_row`.
-pub fn without_triggers(table: &Table, rows: &[Tid], wait: bool) -> Vec<Fate> {
-    // SAFETY: the rows exist.
+/// For a table that has no delete triggers. Without `wait`, locked rows are left.
+pub fn without_triggers(table: &Table, versions: &[Version], wait: bool) -> Vec<Fate> {
+    let mut fates = Vec::with_capacity(versions.len());
+    // SAFETY: each block is the table's, and the page deleter follows a `heap_delete` on the same page.
     unsafe {
         as_command(|command| {
-            let (mut fates, by_page) = (Vec::with_capacity(rows.len()), PageDeleter::new(table, command));
-            while let Some((&row, rest)) = rows[fates.len()..].split_first() {
-                error::check_for_interrupts();
-                let fate = delete_row(table, row, command, wait);
-                fates.push(fate);
-                if let Some(by_page) = by_page
-                    .as_ref()
-                    .filter(|_| fate == Fate::Done && rest.first().is_some_and(|next| next.block() == row.block()))
-                {
-                    fates.extend(std::iter::repeat_n(Fate::Done, by_page.delete(rest)));
+            let page_deleter = PageDeleter::new(table, command);
+            by_page(table, versions, |block, mut run| {
+                while let Some((&version, rest)) = run.split_first() {
+                    error::check_for_interrupts();
+                    let delete = |present: Present| page_deleter.learn_from(|| present.delete(command, wait));
+                    let fate = Present::check(table, block, version).map_or_else(|fate| fate, delete);
+                    let more = if fate == Fate::Done { page_deleter.delete(block, rest) } else { 0 };
+                    fates.extend(std::iter::repeat_n(fate, 1 + more));
+                    run = &rest[more..];
                 }
-            }
-            fates
-        })
+            });
+        });
     }
+    fates
 }
 
 /// As a DELETE on `target`, which is `table` or an ancestor, would. Deleted rows are added to `kept`.
-pub fn with_triggers(table: &Table, target: &Table, rows: &[Tid], wait: bool, kept: Option<&RowSet>) -> Vec<Fate> {
-    // SAFETY: this follows ExecModifyTable and ExecDelete. Both tables are locked, and the rows exist.
+///
+/// Panics outside `as_owner`.
+pub fn with_triggers(
+    table: &Table,
+    target: &Table,
+    versions: &[Version],
+    wait: bool,
+    kept: Option<&RowSet>,
+) -> Vec<Fate> {
+    assert!(frame::any());
+    let mut fates = Vec::with_capacity(versions.len());
+    // SAFETY: this follows ExecModifyTable and ExecDelete. Both tables are locked, and each block is the table's.
     unsafe {
         as_command(|command| {
             let estate = pg_sys::CreateExecutorState();
             (*estate).es_output_cid = command;
-            (*estate).es_snapshot = pg_sys::GetActiveSnapshot();
+            (*estate).es_snapshot = xact::active_snapshot();
             let statement = deferred::result_relation(estate, target.oid());
             let leaf = deferred::result_relation(estate, table.oid());
             if leaf != statement {
                 (*leaf).ri_RootResultRelInfo = statement;
-                // AFTER triggers fire through an entry that has no root.
+                // AFTER triggers fire through a ResultRelInfo that has no root.
                 deferred::result_relation(estate, table.oid());
             }
             let before = (*leaf).ri_TrigDesc.as_ref().is_some_and(|all| all.trig_delete_before_row);
@@ -140,56 +167,41 @@ pub fn with_triggers(table: &Table, target: &Table, rows: &[Tid], wait: bool, ke
             let transition =
                 pg_sys::MakeTransitionCaptureState((*statement).ri_TrigDesc, target.oid(), pg_sys::CmdType::CMD_DELETE);
             pg_sys::ExecBSDeleteTriggers(estate, statement);
-            let delete = |&row: &Tid| {
-                error::check_for_interrupts();
-                if let Some(context) = (*estate).es_per_tuple_exprcontext.as_ref() {
-                    pg_sys::MemoryContextReset(context.ecxt_per_tuple_memory);
-                }
+            let delete = |present: Present| {
+                let pointer = &mut present.row.tid().pointer();
                 if before {
-                    match lock_row(table, row, wait) {
-                        Fate::Done if compat::before_delete_triggers(estate, leaf, &mut row.pointer()) => {}
+                    match present.lock(wait) {
+                        Fate::Done if compat::before_delete_triggers(estate, leaf, pointer) => {}
                         Fate::Done => return Fate::Spared,
                         other => return other,
                     }
                 }
-                let fate = delete_row(table, row, command, wait);
-                if fate == Fate::Done {
-                    pg_sys::ExecARDeleteTriggers(estate, leaf, &mut row.pointer(), null_mut(), transition, false);
-                    if let Some(kept) = kept {
-                        kept.add(table, row);
+                match present.delete(command, wait) {
+                    Fate::Done => {
+                        pg_sys::ExecARDeleteTriggers(estate, leaf, pointer, null_mut(), transition, false);
+                        kept.inspect(|kept| kept.add(&present.row));
+                        Fate::Done
                     }
+                    Fate::Updated if before => Fate::Spared,
+                    other => other,
                 }
-                if before && fate == Fate::Updated {
-                    return Fate::Spared;
-                }
-                fate
             };
-            let fates = rows.iter().map(delete).collect();
+            by_page(table, versions, |block, run| {
+                for &version in run {
+                    error::check_for_interrupts();
+                    if let Some(context) = (*estate).es_per_tuple_exprcontext.as_ref() {
+                        pg_sys::MemoryContextReset(context.ecxt_per_tuple_memory);
+                    }
+                    fates.push(Present::check(table, block, version).map_or_else(|fate| fate, delete));
+                }
+            });
             pg_sys::ExecASDeleteTriggers(estate, statement, transition);
-            executor::firing_triggers_of(estate, || pg_sys::AfterTriggerEndQuery(estate));
+            frame::while_firing(estate, || pg_sys::AfterTriggerEndQuery(estate));
 
             pg_sys::ExecResetTupleTable((*estate).es_tupleTable, false);
             pg_sys::ExecCloseResultRelations(estate);
             pg_sys::FreeExecutorState(estate);
-            fates
-        })
+        });
     }
-}
-
-/// Writes a message that logical decoding delivers in its place among the transaction's changes.
-pub fn mark_in_wal(message: &str) {
-    // SAFETY: takes terminated strings.
-    unsafe { compat::log_transactional_message(c"pg_ttl", &crate::pg::text::encode(message)) }
-}
-
-pub fn notify(channel: &str, payload: &str) {
-    let (channel, payload) = (crate::pg::text::encode(channel), crate::pg::text::encode(payload));
-    // SAFETY: takes terminated strings.
-    unsafe { ffi::guarded(|| ffi::Async_Notify(channel.as_ptr(), payload.as_ptr())) }
-}
-
-/// The bytes of WAL that this process has written.
-pub fn wal_written() -> u64 {
-    // SAFETY: reads a variable.
-    unsafe { pg_sys::pgWalUsage.wal_bytes }
+    fates
 }

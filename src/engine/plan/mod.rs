@@ -1,4 +1,8 @@
-//! plan
+//! The qual that every scan of a table gets.
+//!
+//! Two hooks share the work. `planner_hook` sees the query as it was written, and marks the RTEs whose scans are not an
+//! application's (`scan_kind`). `get_relation_info_hook` sees each table that will be scanned, after views, functions
+//! and partitions are expanded, and adds the qual that its kind of scan calls for (`quals`).
 
-pub mod planner;
-pub mod purpose;
+pub mod quals;
+pub mod scan_kind;

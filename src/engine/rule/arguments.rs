@@ -1,4 +1,4 @@
-//! A rule and its columns as the arguments of a function in a plan or an index.
+//! A rule and its inputs as the arguments of a function in a plan or an index.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -6,54 +6,96 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Oid};
 
-use crate::base::error::Result;
+use super::reader::Reader;
+use crate::base::error::{Error, Result};
 use crate::base::time::Micros;
+use crate::domain::inputs::Inputs;
 use crate::domain::rule::Rule;
-use crate::engine::rule::reader::Reader;
-use crate::pg::call::Call;
+use crate::pg::fmgr::Call;
 use crate::pg::global::Global;
 use crate::pg::text;
 
 const REMEMBERED: usize = 32;
 
 struct Known {
-    rule: Vec<u8>,
-    types: [Oid; 3],
+    json: Vec<u8>,
+    types: Inputs<Oid>,
     reader: Rc<Reader>,
 }
 
 /// Parsing the rule again for each statement would be most of what hiding costs a look-up by key.
 static RECENT: Global<RefCell<VecDeque<Known>>> = Global::new(RefCell::new(VecDeque::new()));
 
-pub struct Arguments {
-    pub reader: Rc<Reader>,
-    first: usize,
+fn reader_for(json: &[u8], types: Inputs<Oid>) -> Result<Rc<Reader>> {
+    if let Some(known) = RECENT.borrow().iter().find(|known| known.types == types && known.json == json) {
+        return Ok(Rc::clone(&known.reader));
+    }
+    let reader = Rc::new(Reader::new(Rule::parse(&text::decode(json))?, types)?);
+    // A user's type can be dropped, and its OID given to another.
+    if types.iter().all(|type_oid| type_oid.to_u32() < pg_sys::FirstNormalObjectId) {
+        let mut recent = RECENT.borrow_mut();
+        recent.truncate(REMEMBERED);
+        recent.push_front(Known { json: json.to_vec(), types, reader: Rc::clone(&reader) });
+    }
+    Ok(reader)
 }
 
-impl Arguments {
-    /// The columns are the arguments from `first` on.
-    pub fn new(call: &Call, rule: usize, first: usize) -> Result<Self> {
-        // One more than any rule takes, so that too many are refused.
-        let count = call.argument_count().saturating_sub(first).min(3);
-        let types = [0, 1, 2].map(|i| if i < count { call.type_of(first + i) } else { Oid::INVALID });
-        let rule = call.constant(rule)?;
-        if let Some(known) = RECENT.borrow().iter().find(|known| known.types == types && known.rule == rule) {
-            return Ok(Self { reader: Rc::clone(&known.reader), first });
-        }
-        let reader = Rc::new(Reader::new(Rule::parse(&text::decode(rule))?, &types[..count])?);
-        // A user's type can be dropped, and its OID given to another.
-        if types.iter().all(|type_oid| type_oid.to_u32() < pg_sys::FirstNormalObjectId) {
-            let mut recent = RECENT.borrow_mut();
-            recent.truncate(REMEMBERED);
-            recent.push_front(Known { rule: rule.to_vec(), types, reader: Rc::clone(&reader) });
-        }
-        Ok(Self { reader, first })
+/// The rule of one FuncExpr, with whatever else its function keeps between rows. It is the call's state, so it is
+/// never given the arguments of another.
+pub struct CallRule<T> {
+    reader: Rc<Reader>,
+    first_input: usize,
+    kept: T,
+}
+
+/// A [`CallRule`] with the arguments of the running call.
+pub struct Applied<'a, T> {
+    rule: &'a CallRule<T>,
+    call: &'a Call,
+}
+
+impl<T: 'static> CallRule<T> {
+    /// The rule is the argument at `json`, and its inputs are those from `first_input` on.
+    #[inline]
+    pub fn of(
+        call: &Call,
+        json: usize,
+        first_input: usize,
+        keep: impl FnOnce(&Reader) -> Result<T>,
+    ) -> Result<Applied<'_, T>> {
+        let rule = call.state(|| {
+            let types = Inputs::from_list((first_input..call.argument_count()).map(|index| call.type_of(index)));
+            let types = types.ok_or_else(Reader::misfit)?;
+            let reader = call.with_constant(json, |json| reader_for(json, types));
+            let reader = reader.ok_or_else(|| Error::bad_argument("the rule must be a constant"))??;
+            Ok(Self { kept: keep(&reader)?, reader, first_input })
+        })?;
+        Ok(Applied { rule, call })
     }
 
-    /// `call` comes from the same place as the one that this was made from.
+    /// The same, if an earlier call has made it.
     #[inline]
-    pub fn expiry(&self, call: &Call) -> Micros {
-        // SAFETY: the types were taken from the call's expression.
-        unsafe { self.reader.expiry(call.datum(self.first), call.datum(self.first + 1)) }
+    pub fn known(call: &Call) -> Option<Applied<'_, T>> {
+        Some(Applied { rule: call.known_state()?, call })
+    }
+}
+
+impl<'a, T> Applied<'a, T> {
+    #[inline]
+    pub fn kept(&self) -> &'a T {
+        &self.rule.kept
+    }
+
+    #[inline]
+    pub fn expiry(&self) -> Micros {
+        let first = self.rule.first_input;
+        // SAFETY: the reader was made for the types in this call's expression.
+        unsafe { self.rule.reader.expiry(self.call.datum(first), self.call.datum(first + 1)) }
+    }
+
+    /// The time input taken as a `timestamptz`, which it is where `Reader::last_expired_instant` has an answer.
+    #[inline]
+    pub fn instant(&self) -> Option<Micros> {
+        self.call.datum(self.rule.first_input).map(|datum| datum.value() as Micros)
     }
 }

@@ -1,9 +1,10 @@
 //! Walks a `jsonb` value in place.
 
+use std::ffi::CStr;
+
 use pgrx::pg_sys::{self, jbvType, Datum, JsonbValue};
 
 use crate::domain::json::{Node, Scalar};
-use crate::engine::rule::reader::numeric;
 use crate::pg::text;
 
 /// A value inside a detoasted `jsonb` that outlives it.
@@ -64,4 +65,10 @@ impl Node for Jsonb {
             }
         }
     }
+}
+
+/// A `numeric` as a float, by way of text, since the cast raises an error on overflow.
+pub unsafe fn numeric(value: Datum) -> f64 {
+    let digits = pgrx::direct_function_call_as_datum(pg_sys::numeric_out, &[Some(value)]);
+    digits.and_then(|digits| CStr::from_ptr(digits.cast_mut_ptr()).to_str().ok()?.parse().ok()).unwrap_or(f64::NAN)
 }

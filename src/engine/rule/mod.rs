@@ -1,5 +1,15 @@
-//! rule
+//! From Datums to a row's expiry.
+//!
+//! A [`Reader`] is a rule fitted to the types of its inputs. The values reach it in two ways: out of a heap tuple
+//! ([`RowRule`]), or as the arguments of a qual or an index expression ([`CallRule`]).
 
-pub mod arguments;
-pub mod jsonb;
-pub mod reader;
+mod arguments;
+mod jsonb;
+mod reader;
+mod row;
+mod shape;
+
+pub use arguments::CallRule;
+
+pub use row::RowRule;
+pub use shape::{Element, Shape};

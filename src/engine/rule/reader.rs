@@ -1,117 +1,54 @@
 //! Reads a policy's columns and gives them to its rule. No stored value makes this fail.
 
 use std::borrow::Cow;
-use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, Datum, Oid};
+use pgrx::pg_sys::{Datum, Oid};
 use serde_json::value::RawValue;
 
+use super::jsonb::{numeric, Jsonb};
+use super::shape::{Element, Shape};
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::{self, Micros, Span, Zone, ALWAYS, DAY, NEVER};
+use crate::domain::inputs::Inputs;
 use crate::domain::json;
-use crate::domain::rule::{Kind, Lifetime, Rule, Time};
-use crate::engine::rule::jsonb::Jsonb;
+use crate::domain::rule::{Lifetime, Rule, Time};
 use crate::pg::datum::{self, FromSql};
+use crate::pg::text;
 use crate::pg::zone::TimeZone;
-use crate::pg::{syscat, text};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Element {
-    Instant,
-    Timestamp,
-    Date,
-    Int2,
-    Int4,
-    Int8,
-    Float4,
-    Float8,
-    Numeric,
-    Interval,
-    Json,
-    Jsonb,
-}
-
-/// A column's type, with domains looked through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
-    pub element: Element,
-    pub array: bool,
-}
-
-impl Shape {
-    pub fn of(type_oid: Oid) -> Option<Self> {
-        let element = |type_oid| match type_oid {
-            pg_sys::TIMESTAMPTZOID => Some(Element::Instant),
-            pg_sys::TIMESTAMPOID => Some(Element::Timestamp),
-            pg_sys::DATEOID => Some(Element::Date),
-            pg_sys::INT2OID => Some(Element::Int2),
-            pg_sys::INT4OID => Some(Element::Int4),
-            pg_sys::INT8OID => Some(Element::Int8),
-            pg_sys::FLOAT4OID => Some(Element::Float4),
-            pg_sys::FLOAT8OID => Some(Element::Float8),
-            pg_sys::NUMERICOID => Some(Element::Numeric),
-            pg_sys::INTERVALOID => Some(Element::Interval),
-            pg_sys::JSONOID => Some(Element::Json),
-            pg_sys::JSONBOID => Some(Element::Jsonb),
-            _ => None,
-        };
-        if let Some(element) = element(type_oid).or_else(|| element(syscat::base_type(type_oid))) {
-            return Some(Self { element, array: false });
-        }
-        let element = element(syscat::base_type(syscat::element_type(type_oid)?))?;
-        matches!(element, Element::Instant | Element::Timestamp | Element::Date)
-            .then_some(Self { element, array: true })
-    }
-
-    pub fn is_local(self) -> bool {
-        matches!(self.element, Element::Timestamp | Element::Date)
-    }
-
-    pub fn is_number(self) -> bool {
-        use Element::*;
-        matches!(self.element, Int2 | Int4 | Int8 | Float4 | Float8 | Numeric)
-    }
-
-    pub fn is_json(self) -> bool {
-        matches!(self.element, Element::Json | Element::Jsonb)
-    }
-
-    /// Whether a column of this shape can be the first (0) or second (1) of a policy of this kind.
-    pub fn serves(self, kind: Kind, position: usize) -> bool {
-        use Element::*;
-        match (kind, position) {
-            (Kind::ExpireAt, 0) => self.element != Interval,
-            (Kind::ExpireAfter, 0) => !self.array && matches!(self.element, Instant | Timestamp),
-            (Kind::ExpireAfter, 1) => matches!(self.element, Int2 | Int4 | Int8 | Interval | Json | Jsonb),
-            _ => false,
-        }
-    }
-}
-
-/// A rule, fitted to the types of its columns: the time, then the row's own lifetime if it has one.
+/// A rule, fitted to the types of its inputs.
 pub struct Reader {
-    pub rule: Rule,
-    pub time: Shape,
+    rule: Rule,
+    time: Shape,
     lifetime: Option<Shape>,
-    pub zone: Option<TimeZone>,
+    zone: Option<TimeZone>,
     path: Vec<Vec<u8>>,
 }
 
 impl Reader {
-    pub fn new(rule: Rule, types: &[Oid]) -> Result<Self> {
-        let shape = |position: usize| {
-            types.get(position).and_then(|&oid| Shape::of(oid)).filter(|shape| shape.serves(rule.kind, position))
-        };
-        let (Some(time), lifetime) = (shape(0), shape(1)) else { return Err(Self::misfit()) };
-        if types.len() != 1 + usize::from(lifetime.is_some()) {
-            return Err(Self::misfit());
-        }
+    pub fn new(rule: Rule, types: Inputs<Oid>) -> Result<Self> {
+        let Inputs { time, lifetime } = types.try_map(|input, &type_oid| {
+            Shape::of(type_oid).filter(|shape| shape.serves(rule.kind, input)).ok_or_else(Self::misfit)
+        })?;
         let zone = rule.time_zone.as_deref().and_then(|name| TimeZone::named(name).ok());
         let path = rule.path.iter().flatten().map(|step| text::encode(step).into_bytes()).collect();
         Ok(Self { rule, time, lifetime, zone, path })
     }
 
-    fn misfit() -> Error {
+    #[inline]
+    pub fn rule(&self) -> &Rule {
+        &self.rule
+    }
+
+    pub fn time(&self) -> Shape {
+        self.time
+    }
+
+    pub fn zone(&self) -> Option<TimeZone> {
+        self.zone
+    }
+
+    pub(super) fn misfit() -> Error {
         Error::new(Code::WRONG_TYPE, "the columns do not fit the TTL rule")
     }
 
@@ -124,7 +61,8 @@ impl Reader {
         steady && !self.time.array && self.lifetime.is_none() && self.rule.months.is_none()
     }
 
-    /// Where a `timestamptz` and a fixed span decide expiry alone: the latest value that has expired by `now`.
+    /// The latest value of the time input that has expired by `now`. None unless that input is a `timestamptz`, and it
+    /// and a fixed span decide expiry alone.
     pub fn last_expired_instant(&self, now: Micros) -> Option<Micros> {
         let span = self.rule.span().filter(|_| self.time.element == Element::Instant && self.follows_column_order())?;
         now.checked_sub(span.micros)
@@ -139,7 +77,7 @@ impl Reader {
                 Time::At(value.value() as Micros)
             }
             Some(array) if self.time.array => self.earliest(array),
-            Some(value) => self.time(value),
+            Some(value) => self.read_time(value),
         };
         (time, lifetime.map_or(Lifetime::Absent, |value| self.lifetime(value)))
     }
@@ -153,11 +91,11 @@ impl Reader {
 
     #[inline(never)]
     unsafe fn earliest(&self, array: Datum) -> Time {
-        Time::earliest(datum::elements(array).flatten().map(|element| self.time(element)))
+        Time::earliest(datum::elements(array).flatten().map(|element| self.read_time(element)))
     }
 
     #[inline(never)]
-    unsafe fn time(&self, value: Datum) -> Time {
+    unsafe fn read_time(&self, value: Datum) -> Time {
         let unit = self.rule.epoch_unit;
         let local = |local| self.zone.map_or(Time::Unreadable, |zone| Time::At(zone.to_utc(local)));
         let number = |count| unit.map_or(Time::Unreadable, |unit| unit.read_number(count));
@@ -215,10 +153,4 @@ fn integer(element: Element, value: Datum) -> i64 {
         Element::Int4 => (value.value() as i32).into(),
         _ => value.value() as i64,
     }
-}
-
-/// By way of text, since the cast raises an error on overflow.
-pub unsafe fn numeric(value: Datum) -> f64 {
-    let digits = pgrx::direct_function_call_as_datum(pg_sys::numeric_out, &[Some(value)]);
-    digits.and_then(|digits| CStr::from_ptr(digits.cast_mut_ptr()).to_str().ok()?.parse().ok()).unwrap_or(f64::NAN)
 }

@@ -4,11 +4,10 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, Oid, Relation};
 
-use crate::engine::find::btree::row_in;
-use crate::engine::write::row::{Expressions, Write};
-use crate::pg::heap::Row;
+use super::row::Write;
 use crate::pg::lock::Mode;
-use crate::pg::{compat, list, memory};
+use crate::pg::tuple::Row;
+use crate::pg::{compat, list, memory, xact};
 
 const MOST_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
@@ -80,23 +79,24 @@ impl Key {
         Some(Self { index: (*index).rd_id, plain, inputs, tests: tests.collect() })
     }
 
-    pub fn is_set_by(&self, write: &Write, expressions: &Expressions) -> bool {
-        write.replaced().is_none() || self.inputs.iter().any(|&column| write.changes(column, expressions))
+    pub fn is_set_by(&self, write: &Write) -> bool {
+        write.replaced().is_none() || self.inputs.iter().any(|&column| write.changes(column))
     }
 
     /// What `expired` makes of each row that holds the new row's key, leaving out those that this statement wrote.
     ///
     /// It first waits for transactions that are changing such a row, as the server's own check is about to.
-    pub fn holders<T>(&self, write: &Write, expressions: &Expressions, expired: impl Fn(&Row) -> Option<T>) -> Vec<T> {
+    pub fn holders<T>(&self, write: &Write, expired: impl Fn(&Row) -> Option<T>) -> Vec<T> {
         // SAFETY: this follows check_exclusion_or_unique_constraint.
         unsafe {
             let index = pg_sys::index_open(self.index, Mode::RowExclusive as i32);
             let form = &*(*index).rd_index;
+            assert!(form.indrelid == write.table(), "the key is another table's");
             let mut values = Values::new();
-            let indexed = form.indisready && self.compute(index, write, expressions, &mut values);
+            let indexed = form.indisready && self.compute(index, write, &mut values);
             let collides = indexed && (form.indnullsnotdistinct || !values.1[..self.tests.len()].contains(&true));
             let holders = if collides {
-                std::iter::repeat_with(|| self.scan(index, write, expressions, &values, &expired)).flatten().next()
+                std::iter::repeat_with(|| self.scan(index, write, &values, &expired)).flatten().next()
             } else {
                 None
             };
@@ -105,38 +105,31 @@ impl Key {
         }
     }
 
-    unsafe fn info(
-        &self,
-        index: Relation,
-        write: &Write,
-        expressions: &Expressions,
-        estate: *mut pg_sys::EState,
-    ) -> *mut pg_sys::IndexInfo {
-        let known = expressions.indexes.borrow().iter().find(|entry| entry.0 == self.index).map(|entry| entry.1);
+    unsafe fn info(&self, index: Relation, write: &Write, estate: *mut pg_sys::EState) -> *mut pg_sys::IndexInfo {
+        let known = write.expressions.indexes.borrow().iter().find(|entry| entry.0 == self.index).map(|entry| entry.1);
         known.unwrap_or_else(|| {
             let info = memory::within(write.context(), || pg_sys::BuildIndexInfo(index));
             (*info).ii_PredicateState = pg_sys::ExecPrepareQual((*info).ii_Predicate, estate);
-            expressions.indexes.borrow_mut().push((self.index, info));
+            write.expressions.indexes.borrow_mut().push((self.index, info));
             info
         })
     }
 
     /// Returns false if the index's predicate leaves the row out.
-    unsafe fn compute(&self, index: Relation, write: &Write, expressions: &Expressions, values: &mut Values) -> bool {
+    unsafe fn compute(&self, index: Relation, write: &Write, values: &mut Values) -> bool {
         let split = |value: Option<Datum>| (value.unwrap_or(Datum::from(0)), value.is_none());
         if let Some(columns) = &self.plain {
             for (i, &column) in columns.iter().enumerate() {
-                (values.0[i], values.1[i]) = split(write.value(column, expressions));
+                (values.0[i], values.1[i]) = split(write.value(column));
             }
             return true;
         }
-        let inputs: Vec<_> =
-            self.inputs.iter().map(|&column| (column as usize - 1, write.value(column, expressions))).collect();
-        let (estate, slot) = write.load(expressions);
+        let inputs: Vec<_> = self.inputs.iter().map(|&column| (column as usize - 1, write.value(column))).collect();
+        let (estate, slot) = write.load();
         for (i, value) in inputs {
             (*(*slot).tts_values.add(i), *(*slot).tts_isnull.add(i)) = split(value);
         }
-        let (info, context) = (self.info(index, write, expressions, estate), (*estate).es_per_tuple_exprcontext);
+        let (info, context) = (self.info(index, write, estate), (*estate).es_per_tuple_exprcontext);
         pg_sys::MemoryContextReset((*context).ecxt_per_tuple_memory);
         let indexed = pg_sys::ExecQual((*info).ii_PredicateState, context);
         if indexed {
@@ -150,7 +143,6 @@ impl Key {
         &self,
         index: Relation,
         write: &Write,
-        expressions: &Expressions,
         values: &Values,
         expired: impl Fn(&Row) -> Option<T>,
     ) -> Option<Vec<T>> {
@@ -178,13 +170,11 @@ impl Key {
 
         let (mut holders, mut busy) = (Vec::new(), None);
         while busy.is_none() && pg_sys::index_getnext_slot(scan, pg_sys::ScanDirection::ForwardScanDirection, slot) {
-            let row = row_in(slot);
-            let header = (*pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut())).t_data;
-            let ours = pg_sys::TransactionIdIsCurrentTransactionId(row.writer().into())
-                && pg_sys::HeapTupleHeaderGetCmin(header) >= (*pg_sys::GetActiveSnapshot()).curcid;
+            let row = Row::in_slot(slot, table);
+            let ours = row.own_command().is_some_and(|command| command >= (*xact::active_snapshot()).curcid);
             if ours
                 || write.replaced() == Some(row.tid())
-                || (*scan).xs_recheck && !self.recheck(index, write, expressions, slot, values)
+                || (*scan).xs_recheck && !self.recheck(index, write, slot, values)
             {
                 continue;
             }
@@ -212,24 +202,11 @@ impl Key {
     }
 
     /// Whether a row that a lossy index has returned really collides.
-    unsafe fn recheck(
-        &self,
-        index: Relation,
-        write: &Write,
-        expressions: &Expressions,
-        slot: *mut pg_sys::TupleTableSlot,
-        new: &Values,
-    ) -> bool {
-        let (estate, _) = write.load(expressions);
+    unsafe fn recheck(&self, index: Relation, write: &Write, slot: *mut pg_sys::TupleTableSlot, new: &Values) -> bool {
+        let (estate, _) = write.load();
         (*(*estate).es_per_tuple_exprcontext).ecxt_scantuple = slot;
         let mut old = Values::new();
-        pg_sys::FormIndexDatum(
-            self.info(index, write, expressions, estate),
-            slot,
-            estate,
-            old.0.as_mut_ptr(),
-            old.1.as_mut_ptr(),
-        );
+        pg_sys::FormIndexDatum(self.info(index, write, estate), slot, estate, old.0.as_mut_ptr(), old.1.as_mut_ptr());
         self.tests.iter().enumerate().all(|(i, test)| {
             !old.1[i]
                 && pg_sys::OidFunctionCall2Coll(test.1, *(*index).rd_indcollation.add(i), old.0[i], new.0[i]).value()

@@ -8,22 +8,29 @@ use pgrx::pg_sys::{self, Datum, EState, ExprState, NodeTag, Oid, TriggerData, Tu
 use crate::base::error::Result;
 use crate::base::time::Micros;
 use crate::domain::rule::Lifetime;
-use crate::engine::rule::reader::Element;
-use crate::pg::call::Call;
+use crate::engine::rule::{Element, RowRule};
 use crate::pg::datum::ToSql;
-use crate::pg::heap::{Row, RowReader, Tid};
+use crate::pg::fmgr::Call;
+use crate::pg::tuple::{Row, Tid};
 use crate::pg::{compat, ffi, list, memory};
 
 /// What one statement keeps between its rows for evaluating a table's expressions. Most tables need none of it.
 #[derive(Default)]
-pub struct Expressions {
+pub(super) struct Expressions {
     executor: OnceCell<(*mut EState, *mut TupleTableSlot)>,
     generated: RefCell<Vec<(i16, *mut ExprState)>>,
     pub indexes: RefCell<Vec<(Oid, *mut pg_sys::IndexInfo)>>,
 }
 
+/// The trigger's state: the engine's, and its caller's.
+struct Statement<T> {
+    expressions: Expressions,
+    kept: T,
+}
+
 pub struct Write<'a> {
-    pub data: &'a TriggerData,
+    pub(super) expressions: &'a Expressions,
+    pub(super) data: &'a TriggerData,
     /// Lasts as long as the statement.
     context: pg_sys::MemoryContext,
     tuple: pg_sys::HeapTuple,
@@ -31,10 +38,11 @@ pub struct Write<'a> {
 }
 
 impl<'a> Write<'a> {
-    pub fn of(call: &'a Call) -> Result<Self> {
+    /// Also returns what `begin` made of the table's OID, at the first row that the statement wrote there.
+    pub fn of<T: 'static>(call: &'a Call, begin: impl FnOnce(Oid) -> Result<T>) -> Result<(Self, &'a T)> {
         // SAFETY: the node's type is checked, and with it which tuples are set.
         unsafe {
-            let data = list::node_as::<TriggerData>((*call.0).context, NodeTag::T_TriggerData).filter(|data| {
+            let data = list::node_as::<TriggerData>((*call.as_ptr()).context, NodeTag::T_TriggerData).filter(|data| {
                 let event = data.tg_event & pg_sys::TRIGGER_EVENT_OPMASK;
                 data.tg_event & pg_sys::TRIGGER_EVENT_TIMINGMASK == pg_sys::TRIGGER_EVENT_BEFORE
                     && data.tg_event & pg_sys::TRIGGER_EVENT_ROW != 0
@@ -42,12 +50,17 @@ impl<'a> Write<'a> {
             });
             let data = data.ok_or_else(|| Call::wrong_context("before each inserted or updated row"))?;
             let updating = data.tg_event & pg_sys::TRIGGER_EVENT_OPMASK == pg_sys::TRIGGER_EVENT_UPDATE;
-            Ok(Self {
-                context: (*(*call.0).flinfo).fn_mcxt,
+            let statement = call.state(|| {
+                Ok(Statement { expressions: Expressions::default(), kept: begin((*data.tg_relation).rd_id)? })
+            })?;
+            let write = Self {
+                expressions: &statement.expressions,
+                context: call.context(),
                 tuple: if updating { data.tg_newtuple } else { data.tg_trigtuple },
                 old: updating.then(|| Row::new(*data.tg_trigtuple, (*data.tg_relation).rd_att)),
                 data,
-            })
+            };
+            Ok((write, &statement.kept))
         }
     }
 
@@ -75,19 +88,19 @@ impl<'a> Write<'a> {
     }
 
     /// The version that an UPDATE replaces.
-    pub fn replaced(&self) -> Option<Tid> {
+    pub(super) fn replaced(&self) -> Option<Tid> {
         self.old.as_ref().map(Row::tid)
     }
 
     /// A column's value as it will be stored. The server computes generated columns only after BEFORE triggers.
-    pub fn value(&self, column: i16, expressions: &Expressions) -> Option<Datum> {
+    pub(super) fn value(&self, column: i16) -> Option<Datum> {
         if self.attribute(column).attgenerated == 0 {
             return self.row().datum(column);
         }
         // SAFETY: the expression is the table's own, prepared for the statement's life, and reads a slot of the table.
         unsafe {
-            let (estate, _) = self.load(expressions);
-            let known = expressions.generated.borrow().iter().find(|entry| entry.0 == column).map(|entry| entry.1);
+            let (estate, _) = self.load();
+            let known = self.expressions.generated.borrow().iter().find(|entry| entry.0 == column).map(|entry| entry.1);
             let expression = known.unwrap_or_else(|| {
                 let prepared = memory::within(self.context, || {
                     pg_sys::ExecPrepareExpr(
@@ -95,7 +108,7 @@ impl<'a> Write<'a> {
                         estate,
                     )
                 });
-                expressions.generated.borrow_mut().push((column, prepared));
+                self.expressions.generated.borrow_mut().push((column, prepared));
                 prepared
             });
             let mut null = false;
@@ -105,8 +118,8 @@ impl<'a> Write<'a> {
     }
 
     /// An executor whose scan slot holds the new row, generated columns aside.
-    pub unsafe fn load(&self, expressions: &Expressions) -> (*mut EState, *mut TupleTableSlot) {
-        let (estate, slot) = *expressions.executor.get_or_init(|| {
+    pub(super) unsafe fn load(&self) -> (*mut EState, *mut TupleTableSlot) {
+        let (estate, slot) = *self.expressions.executor.get_or_init(|| {
             memory::within(self.context, || {
                 let estate = pg_sys::CreateExecutorState();
                 pg_sys::MakePerTupleExprContext(estate);
@@ -123,15 +136,15 @@ impl<'a> Write<'a> {
         (estate, slot)
     }
 
-    pub fn context(&self) -> pg_sys::MemoryContext {
+    pub(super) fn context(&self) -> pg_sys::MemoryContext {
         self.context
     }
 
     /// Always true of an INSERT.
-    pub fn changes(&self, column: i16, expressions: &Expressions) -> bool {
+    pub fn changes(&self, column: i16) -> bool {
         let Some(old) = &self.old else { return true };
         let attribute = self.attribute(column);
-        match (old.datum(column), self.value(column, expressions)) {
+        match (old.datum(column), self.value(column)) {
             (Some(old), Some(new)) if old == new => false,
             (Some(_), Some(_)) if attribute.attbyval => true,
             // SAFETY: both are values of this column.
@@ -142,15 +155,16 @@ impl<'a> Write<'a> {
         }
     }
 
-    pub fn has_stamp(&self, reader: &RowReader) -> bool {
-        self.row().datum(reader.columns[0].number).is_some()
+    pub fn has_stamp(&self, rule: &RowRule) -> bool {
+        self.row().datum(rule.columns().time.number).is_some()
     }
 
     /// Sets the time column of an `expire_after` rule.
-    pub fn stamp(&mut self, reader: &RowReader, now: Micros) {
-        let column = &reader.columns[0];
+    pub fn stamp(&mut self, rule: &RowRule, now: Micros) {
+        let column = &rule.columns().time;
         assert!(self.attribute(column.number).atttypid == column.type_oid);
-        let time = match (reader.reader.time.element, reader.reader.zone) {
+        let time = match (rule.reader().time().element, rule.reader().zone()) {
+            _ if rule.reader().time().array => return,
             (Element::Instant, _) => now,
             (Element::Timestamp, Some(zone)) => zone.to_local(now),
             _ => return,
@@ -171,12 +185,11 @@ impl<'a> Write<'a> {
         };
     }
 
-    pub fn lifetime(&self, reader: &RowReader, expressions: &Expressions) -> Lifetime {
-        let Some(column) = reader.columns.get(1) else { return Lifetime::Absent };
+    pub fn lifetime(&self, rule: &RowRule) -> Lifetime {
+        let Some(column) = &rule.columns().lifetime else { return Lifetime::Absent };
         assert!(self.attribute(column.number).atttypid == column.type_oid);
         // SAFETY: the type is checked above.
-        self.value(column.number, expressions)
-            .map_or(Lifetime::Absent, |value| unsafe { reader.reader.lifetime(value) })
+        self.value(column.number).map_or(Lifetime::Absent, |value| unsafe { rule.reader().lifetime(value) })
     }
 
     /// The trigger's result.
@@ -192,7 +205,12 @@ impl TriggerResult {
     pub const NOTHING: Self = Self(null_mut());
 }
 
-impl ToSql for TriggerResult {
+// SAFETY: a BEFORE trigger returns the row to write, or a null pointer.
+unsafe impl ToSql for TriggerResult {
+    fn writes(type_oid: Oid) -> bool {
+        type_oid == pg_sys::TRIGGEROID
+    }
+
     fn to_sql(&self) -> Option<Datum> {
         Some(self.0.into())
     }

@@ -4,41 +4,23 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, AclResult, Oid};
 
-use crate::engine::expiry::deferred;
-use crate::pg::guc::{self, Int};
-use crate::pg::{syscat, text};
-
-/// The owner on whose behalf rows are being expired, or 0. As a setting it is undone by an abort and reaches parallel
-/// workers; only a superuser can set it.
-static EXPIRING_AS: Int = Int::new(0);
-
-const BOOTSTRAP_SUPERUSER: Oid = Oid::from_u32(10);
-const PG_MONITOR: Oid = Oid::from_u32(3373);
-
-pub fn install() {
-    EXPIRING_AS.define_internal(c"ttl.expiring_as");
-}
-
-pub fn in_expiry() -> bool {
-    EXPIRING_AS.get() != 0
-}
+use super::guc;
+use crate::pg::{scope, syscat};
 
 pub fn current_role() -> Oid {
     // SAFETY: reads a variable.
     unsafe { pg_sys::GetUserId() }
 }
 
-/// The role that SET ROLE gives, whatever SECURITY DEFINER functions are running. An expiry's is the table's owner.
-pub fn connection_role() -> Oid {
-    if in_expiry() {
-        return Oid::from(EXPIRING_AS.get() as u32);
-    }
+/// The role that SET ROLE gives, whatever SECURITY DEFINER functions are running.
+pub fn outer_role() -> Oid {
     // SAFETY: reads a variable.
     unsafe { pg_sys::GetOuterUserId() }
 }
 
 /// Whether `role` has all the rights of `other`, as a superuser has.
 pub fn covers(role: Oid, other: Oid) -> bool {
+    scope::require_transaction();
     // SAFETY: catalog look-ups.
     unsafe { pg_sys::has_privs_of_role(role, other) }
 }
@@ -48,11 +30,12 @@ pub fn owns(role: Oid, table: Oid) -> bool {
 }
 
 pub fn is_monitor() -> bool {
-    covers(current_role(), PG_MONITOR)
+    covers(current_role(), pg_sys::ROLE_PG_MONITOR.into())
 }
 
 /// Whether the current role may read all of `columns`, or with none given, any column.
 pub fn may_read(table: Oid, columns: &[i16]) -> bool {
+    scope::require_transaction();
     let (role, select) = (current_role(), pg_sys::ACL_SELECT as pg_sys::AclMode);
     let (ok, mut missing) = (AclResult::ACLCHECK_OK, false);
     // SAFETY: catalog look-ups that allow for a table dropped meanwhile.
@@ -69,6 +52,7 @@ pub fn may_read(table: Oid, columns: &[i16]) -> bool {
 }
 
 pub fn row_security_applies(table: Oid) -> bool {
+    scope::require_transaction();
     // SAFETY: catalog look-ups.
     unsafe { pg_sys::check_enable_rls(table, Oid::INVALID, true) == pg_sys::CheckEnableRlsResult::RLS_ENABLED as i32 }
 }
@@ -97,32 +81,5 @@ pub fn as_plain<R>(role: Oid, work: impl FnOnce() -> R) -> R {
 
 /// The same as a superuser, for SQL that runs none of a user's code.
 pub fn as_system<R>(work: impl FnOnce() -> R) -> R {
-    as_plain(BOOTSTRAP_SUPERUSER, work)
-}
-
-/// For an expiry from `table`: the triggers that `work` sets off, deferred ones too, run as `owner`.
-pub fn as_owner<R>(owner: Oid, table: Oid, work: impl FnOnce() -> R) -> R {
-    let (role, path) = ((owner.to_u32() as i32).to_string(), search_path(owner, table));
-    let settings = [
-        (c"ttl.expiring_as", role.as_str()),
-        (c"search_path", path.as_str()),
-        // Foreign keys are triggers, which the replica role would skip.
-        (c"session_replication_role", "origin"),
-        (c"row_security", "on"),
-    ];
-    as_role(owner, &settings, || deferred::fire_after(work))
-}
-
-/// The path that the owner's own connection would start with, led by the table's schema if that is not on it. Nothing
-/// that the caller controls has a part in it.
-fn search_path(owner: Oid, table: Oid) -> String {
-    let path = syscat::role_setting(owner, "search_path").unwrap_or_else(guc::server_search_path);
-    let mut schemas = text::identifiers(&path);
-    let schema = syscat::name_parts(table).unwrap_or_default().0;
-    if !schemas.contains(&schema) {
-        schemas.insert(0, schema);
-    }
-    // Where pg_catalog is not named it comes first, and yet new objects do not go there.
-    schemas.retain(|schema| !["", "pg_catalog", "pg_temp"].contains(&schema.as_str()));
-    schemas.iter().map(|schema| text::identifier(schema) + ", ").chain(["pg_temp".to_owned()]).collect()
+    as_plain(pg_sys::BOOTSTRAP_SUPERUSERID.into(), work)
 }

@@ -5,13 +5,13 @@ use pgrx::pg_sys::{self, Datum, Oid, PGPROC};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::time::Micros;
-use crate::pg::lock::Mode;
 
 struct Backend {
     pid: i32,
     wait_event: u32,
-    /// The lock and the mode.
-    awaited_lock: Option<(usize, i32)>,
+    /// The address of the LOCK that it waits for, or 0.
+    awaited_lock: usize,
+    awaited_mode: i32,
 }
 
 fn backends() -> impl Iterator<Item = Backend> {
@@ -26,9 +26,8 @@ fn backends() -> impl Iterator<Item = Backend> {
             (alive && (&raw const (*process).databaseId).read_volatile() != Oid::INVALID).then(|| Backend {
                 pid,
                 wait_event: (&raw const (*process).wait_event_info).read_volatile(),
-                awaited_lock: Some((&raw const (*process).waitLock).read_volatile().addr())
-                    .filter(|&lock| lock != 0)
-                    .zip(Some((&raw const (*process).waitLockMode).read_volatile())),
+                awaited_lock: (&raw const (*process).waitLock).read_volatile().addr(),
+                awaited_mode: (&raw const (*process).waitLockMode).read_volatile(),
             })
         })
     }
@@ -67,7 +66,8 @@ pub fn blockers() -> Vec<i32> {
     // Each question stops the whole lock manager for a moment, so one waiter speaks for its queue.
     let mut queues = FxHashSet::default();
     let waiters = backends()
-        .filter(|backend| backend.awaited_lock.is_some_and(|lock| lock.1 >= Mode::Share as i32 && queues.insert(lock)));
+        .filter(|backend| backend.awaited_lock != 0 && backend.awaited_mode >= pg_sys::ShareLock as i32)
+        .filter(|backend| queues.insert(backend.awaited_lock));
     // SAFETY: pg_blocking_pids takes a pid, and returns an array of integers with no nulls.
     let pids = waiters.flat_map(|waiter| unsafe {
         let array = pgrx::direct_function_call_as_datum(pg_sys::pg_blocking_pids, &[Some(Datum::from(waiter.pid))]);

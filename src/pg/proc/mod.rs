@@ -4,6 +4,7 @@ pub mod clock;
 pub mod guc;
 pub mod identity;
 pub mod load;
+pub mod messages;
 pub mod process;
 pub mod session;
 pub mod shmem;

@@ -1,89 +1,75 @@
 //! Background processes.
 
-use std::ffi::c_char;
-use std::ptr::{null, null_mut};
+use std::ptr::null;
 use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
+use std::time::Duration;
 
-use pgrx::pg_sys::{self, BackgroundWorker, BgwHandleStatus, Datum, Oid};
+use pgrx::bgworkers::{BackgroundWorkerBuilder, BackgroundWorkerStatus, DynamicBackgroundWorker};
+use pgrx::pg_sys::{self, Oid};
 
+use super::session;
+use crate::base::plain::Plain;
 use crate::base::time::{Micros, MILLISECOND};
-use crate::pg::{compat, error, ffi, memory, text};
+use crate::pg::memory::{self, Scratch};
+use crate::pg::{compat, error, ffi, scope, text};
 
-/// Exports `fn name(usize)` as the main function `pg_ttl_name` of a background process.
+/// Exports `fn name(usize)` as the main function `<crate>_name` of a background process.
 macro_rules! process_main {
     ($name:ident) => {
+        #[allow(unsafe_code)]
         const _: () = {
-            #[export_name = concat!("pg_ttl_", stringify!($name))]
+            #[export_name = concat!(env!("CARGO_PKG_NAME"), "_", stringify!($name))]
             extern "C-unwind" fn main(argument: usize) {
-                $crate::pg::process::run_main($name, argument)
+                // SAFETY: the server called us, and this frame has nothing to drop.
+                unsafe { $crate::pg::ffi::entry_point(|| $name(argument)) }
             }
         };
     };
 }
 pub(crate) use process_main;
 
-pub fn run_main(main: fn(usize), argument: usize) {
-    // SAFETY: the server called us, and this frame has nothing to drop.
-    unsafe { ffi::entry_point(|| main(argument)) }
-}
-
-fn definition(role: &str, restart_seconds: i32) -> BackgroundWorker {
-    let fill = |field: &mut [c_char], text: &str| {
-        field.iter_mut().zip(text.bytes()).for_each(|(to, byte)| *to = byte as c_char)
-    };
-    let mut worker = BackgroundWorker {
-        bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION) as i32,
-        // So nothing runs on a standby until it is promoted.
-        bgw_start_time: pg_sys::BgWorkerStartTime::BgWorkerStart_RecoveryFinished,
-        bgw_restart_time: restart_seconds,
-        ..Default::default()
-    };
-    fill(&mut worker.bgw_name, &format!("pg_ttl {role}"));
-    fill(&mut worker.bgw_type, &format!("pg_ttl {role}"));
-    fill(&mut worker.bgw_library_name, "pg_ttl");
-    fill(&mut worker.bgw_function_name, &format!("pg_ttl_{role}"));
-    worker
+/// Nothing runs on a standby until it is promoted.
+fn definition(role: &str) -> BackgroundWorkerBuilder {
+    let library = env!("CARGO_PKG_NAME");
+    let worker = BackgroundWorkerBuilder::new(&format!("{library} {role}"));
+    worker.set_library(library).set_function(&format!("{library}_{role}")).enable_spi_access()
 }
 
 /// Has the server run the main function of this name, and restart it whenever it ends.
 pub fn register_permanent(role: &str) {
-    // SAFETY: the server copies the definition.
-    unsafe { pg_sys::RegisterBackgroundWorker(&mut definition(role, 1)) }
+    definition(role).set_restart_time(Some(Duration::from_secs(1))).load();
 }
 
 /// A process that this one has started. Its start and its end set our latch.
-pub struct Child(*mut pg_sys::BackgroundWorkerHandle);
+pub struct Child {
+    worker: DynamicBackgroundWorker,
+    /// pgrx does not free the worker's handle.
+    memory: Scratch,
+}
 
 impl Child {
     /// None if `max_worker_processes` leaves no room.
     pub fn start(role: &str, argument: usize) -> Option<Self> {
-        let mut worker = definition(role, pg_sys::BGW_NEVER_RESTART);
-        (worker.bgw_main_arg, worker.bgw_notify_pid) = (Datum::from(argument), crate::pg::session::pid());
-        let mut handle = null_mut();
-        // SAFETY: the handle is allocated where it lasts until it is dropped.
-        unsafe {
-            memory::within(pg_sys::TopMemoryContext, || {
-                pg_sys::RegisterDynamicBackgroundWorker(&mut worker, &mut handle)
-            })
-        }
-        .then(|| Self(handle))
+        let worker = definition(role).set_argument(Some(argument.into())).set_notify_pid(session::pid());
+        // SAFETY: the top context lasts as long as the process.
+        let memory = unsafe { Scratch::under(pg_sys::TopMemoryContext) };
+        // SAFETY: the handle is kept beside its memory.
+        let worker = unsafe { memory::within(memory.context(), || worker.load_dynamic()) }.ok()?;
+        Some(Self { worker, memory })
     }
 
     pub fn has_ended(&self) -> bool {
-        // SAFETY: the handle is valid.
-        unsafe { pg_sys::GetBackgroundWorkerPid(self.0, &mut 0) == BgwHandleStatus::BGWH_STOPPED }
+        matches!(self.worker.pid(), Err(BackgroundWorkerStatus::Stopped))
     }
 
-    pub fn terminate(&self) {
-        // SAFETY: the handle is valid.
-        unsafe { pg_sys::TerminateBackgroundWorker(self.0) }
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        // SAFETY: the handle is ours.
-        unsafe { pg_sys::pfree(self.0.cast()) }
+    /// Returns at once, with a function that waits until the process has ended.
+    pub fn terminate(self) -> impl FnOnce() {
+        let (ending, memory) = (self.worker.terminate(), self.memory);
+        move || {
+            // This fails only if the postmaster is gone, and then so is the process.
+            let _ = ending.wait_for_shutdown();
+            drop(memory);
+        }
     }
 }
 
@@ -127,12 +113,13 @@ pub fn sleep(duration: Micros) {
 
 /// For a background process between transactions, where a cancel has nothing left to stop.
 pub fn handle_signals() {
-    let _cancel = error::catch(|| {
-        error::check_for_interrupts();
-        Ok(())
-    });
-    // SAFETY: this is the server's usual handling of SIGHUP.
+    assert!(!scope::in_transaction());
+    // SAFETY: a cancel takes no resource, and the rest is the server's usual handling of SIGHUP.
     unsafe {
+        let _cancel = error::catch(|| {
+            error::check_for_interrupts();
+            Ok(())
+        });
         if (&raw mut pg_sys::ConfigReloadPending).replace(0) != 0 {
             pg_sys::ProcessConfigFile(pg_sys::GucContext::PGC_SIGHUP);
         }
@@ -157,20 +144,25 @@ pub fn report_activity(activity: Option<&str>) {
 
 /// Hands this process's table statistics over, so that autovacuum sees its deletions.
 pub fn flush_statistics(force: bool) {
-    // SAFETY: callers are between transactions.
+    assert!(!scope::in_transaction());
+    // SAFETY: checked above.
     unsafe { pg_sys::pgstat_report_stat(force) };
 }
 
-/// A way to wake a process, kept in shared memory. Waking a process that has since ended does no harm.
-pub struct Bell(AtomicPtr<pg_sys::Latch>);
+/// A process's latch, as others find it in shared memory. Setting that of a process that has ended does no harm.
+pub struct Latch(AtomicPtr<pg_sys::Latch>);
 
-impl Bell {
+// SAFETY: it is null or points into shared memory, which every process has at the same address.
+unsafe impl Plain for Latch {}
+
+impl Latch {
+    /// Makes it this process's.
     pub fn claim(&self) {
-        // SAFETY: a connected process's latch is in shared memory.
-        self.0.store(unsafe { pg_sys::MyLatch }, SeqCst);
+        // SAFETY: a process that has a PGPROC keeps it, and its latch there.
+        self.0.store(unsafe { &raw mut pg_sys::MyProc.as_mut().expect("the process is connected").procLatch }, SeqCst);
     }
 
-    pub fn ring(&self) {
+    pub fn set(&self) {
         let latch = self.0.load(SeqCst);
         if !latch.is_null() {
             // SAFETY: shared latches are never freed.

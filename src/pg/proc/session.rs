@@ -21,6 +21,10 @@ facts! {
     is_preloading -> bool = pg_sys::process_shared_preload_libraries_in_progress;
     is_upgrading -> bool = pg_sys::IsBinaryUpgrade;
     is_standby -> bool = pg_sys::RecoveryInProgress();
+    writes_logical_wal -> bool = pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32;
+    /// The bytes of WAL that this process has written.
+    wal_written -> u64 = pg_sys::pgWalUsage.wal_bytes;
+    trigger_depth -> usize = pgrx::direct_function_call_as_datum(pg_sys::pg_trigger_depth, &[]).map_or(0, pg_sys::Datum::value);
     is_subscriber -> bool = pg_sys::IsLogicalWorker();
     /// A subscription's first copy comes through such a connection.
     is_publisher -> bool = pg_sys::am_db_walsender;

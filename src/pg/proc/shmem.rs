@@ -1,97 +1,93 @@
-//! Shared memory: one fixed region, and one hash table that grows.
+//! Shared memory: regions of fixed size, and hash tables that grow.
 
-use std::cell::Cell;
-use std::ffi::c_void;
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_void, CStr};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use pgrx::pg_sys;
 
-use crate::pg::compat::{self, HashParameters};
+use super::session;
+use crate::base::plain::{plain, zeroed, Plain};
+use crate::pg::compat::{self, HashParameters, HashScan};
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
 use crate::pg::memory;
 
-/// A type that may live in shared memory.
-///
-/// # Safety
-/// All zeroes must be a valid value, and it may hold no pointer into one process's memory.
-pub unsafe trait Plain: 'static {}
-
-/// Declares that the types meet the conditions of [`Plain`]: they hold only integers, booleans and atomics.
-macro_rules! plain {
-    ($($type:ty),*) => {$(
-        // SAFETY: as the macro's user declares.
-        unsafe impl $crate::pg::shmem::Plain for $type {}
-    )*};
-}
-pub(crate) use plain;
-
-pub fn zeroed<T: Plain>() -> T {
-    // SAFETY: that is what `Plain` promises.
-    unsafe { std::mem::zeroed() }
+/// What a region asks of the server, and once the server has started, what it got.
+struct Allocation {
+    name: &'static CStr,
+    size: usize,
+    start: Cell<*mut c_void>,
+    lock: Cell<*mut pg_sys::LWLock>,
 }
 
-#[repr(C, align(64))]
-struct Header {
-    /// Set, under the lock, by the first process to need the table.
-    area: pg_sys::dsa_handle,
-    table: u64,
-}
-
-static HEADER: Global<Cell<*mut Header>> = Global::new(Cell::new(null_mut()));
-static TABLE: Global<Cell<*mut c_void>> = Global::new(Cell::new(null_mut()));
+static REQUESTED: Global<RefCell<Vec<&'static Allocation>>> = Global::new(RefCell::new(Vec::new()));
 static NEXT_REQUEST: Global<Cell<pg_sys::shmem_request_hook_type>> = Global::new(Cell::new(None));
 static NEXT_STARTUP: Global<Cell<pg_sys::shmem_startup_hook_type>> = Global::new(Cell::new(None));
-static LOCK: Global<Cell<*mut pg_sys::LWLock>> = Global::new(Cell::new(null_mut()));
 
-/// The fixed region. There is one static of this type.
-pub struct Region<T>(PhantomData<T>);
+unsafe extern "C-unwind" fn on_request() {
+    NEXT_REQUEST.get().inspect(|next| next());
+    entry_point(|| {
+        for region in REQUESTED.borrow().iter() {
+            pg_sys::RequestAddinShmemSpace(region.size);
+            pg_sys::RequestNamedLWLockTranche(region.name.as_ptr(), 1);
+        }
+    });
+}
+
+/// Runs in the postmaster, at its start and after each crash.
+unsafe extern "C-unwind" fn on_startup() {
+    NEXT_STARTUP.get().inspect(|next| next());
+    entry_point(|| {
+        for region in REQUESTED.borrow().iter() {
+            let mut found = false;
+            region.start.set(pg_sys::ShmemInitStruct(region.name.as_ptr(), region.size, &mut found));
+            assert!(!found, "the name of a region is taken");
+            region.start.get().cast::<u8>().write_bytes(0, region.size);
+            region.lock.set(pg_sys::GetNamedLWLockTranche(region.name.as_ptr()).cast());
+        }
+    });
+}
+
+/// One `T` for the whole server, all zeroes at first. Being `Sync`, it changes only through atomics.
+pub struct Region<T>(Global<Allocation>, PhantomData<T>);
 
 impl<T: Plain + Sync> Region<T> {
-    const SIZE: usize = size_of::<Header>() + size_of::<T>();
-
-    pub const fn new() -> Self {
-        Self(PhantomData)
+    pub const fn new(name: &'static CStr) -> Self {
+        assert!(align_of::<T>() <= pg_sys::MAXIMUM_ALIGNOF as usize);
+        let (start, lock) = (Cell::new(null_mut()), Cell::new(null_mut()));
+        Self(Global::new(Allocation { name, size: size_of::<T>(), start, lock }), PhantomData)
     }
 
-    pub fn request(&self) {
-        // SAFETY: runs once, while the postmaster loads the library.
-        unsafe {
-            NEXT_REQUEST.set((&raw mut pg_sys::shmem_request_hook).replace(Some(Self::on_request)));
-            NEXT_STARTUP.set((&raw mut pg_sys::shmem_startup_hook).replace(Some(Self::on_startup)));
-        }
-    }
-
-    unsafe extern "C-unwind" fn on_request() {
-        NEXT_REQUEST.get().inspect(|next| next());
-        entry_point(|| {
-            pg_sys::RequestAddinShmemSpace(Self::SIZE);
-            pg_sys::RequestNamedLWLockTranche(c"pg_ttl".as_ptr(), 1);
-        });
-    }
-
-    /// Runs in the postmaster, at its start and after each crash.
-    unsafe extern "C-unwind" fn on_startup() {
-        NEXT_STARTUP.get().inspect(|next| next());
-        entry_point(|| {
-            let mut found = false;
-            let start = pg_sys::ShmemInitStruct(c"pg_ttl".as_ptr(), Self::SIZE, &mut found);
-            if !found {
-                start.cast::<u8>().write_bytes(0, Self::SIZE);
+    pub fn request(&'static self) {
+        assert!(session::is_preloading());
+        if REQUESTED.borrow().is_empty() {
+            // SAFETY: runs once, while the postmaster loads the library.
+            unsafe {
+                NEXT_REQUEST.set((&raw mut pg_sys::shmem_request_hook).replace(Some(on_request)));
+                NEXT_STARTUP.set((&raw mut pg_sys::shmem_startup_hook).replace(Some(on_startup)));
             }
-            HEADER.set(start.cast());
-            LOCK.set(pg_sys::GetNamedLWLockTranche(c"pg_ttl".as_ptr()).cast());
-        });
+        }
+        REQUESTED.borrow_mut().push(&self.0);
     }
 
     /// None if the library was not preloaded.
     #[inline]
     pub fn get(&self) -> Option<&'static T> {
-        // SAFETY: a `T` follows the header.
-        (!HEADER.get().is_null()).then(|| unsafe { &*HEADER.get().add(1).cast() })
+        // SAFETY: the allocation is this region's alone, was zeroed, and lasts as long as the process.
+        unsafe { self.0.start.get().cast::<T>().as_ref() }
     }
 }
+
+/// Where a hash table is. The first process to need it sets this, under the region's lock.
+struct Handles {
+    area: AtomicU32,
+    table: AtomicU64,
+}
+
+plain!(Handles { area, table });
 
 #[repr(C)]
 struct Entry<V> {
@@ -99,52 +95,66 @@ struct Entry<V> {
     value: V,
 }
 
-/// The hash table. There is one static of this type. Callbacks run under a lock, so they are short and call nothing.
+/// A dshash table. Closures run under one of its locks, so they are short, and using the table from one would hang.
 pub struct Map<V> {
+    handles: Region<Handles>,
+    /// This process's attachment.
+    table: Global<Cell<*mut c_void>>,
     /// What the table starts with.
     initial: fn() -> Vec<(u64, V)>,
 }
 
 impl<V: Plain + Copy> Map<V> {
-    pub const fn new(initial: fn() -> Vec<(u64, V)>) -> Self {
-        Self { initial }
+    pub const fn new(name: &'static CStr, initial: fn() -> Vec<(u64, V)>) -> Self {
+        assert!(align_of::<V>() <= pg_sys::MAXIMUM_ALIGNOF as usize);
+        Self { handles: Region::new(name), table: Global::new(Cell::new(null_mut())), initial }
+    }
+
+    pub fn request(&'static self) {
+        self.handles.request();
     }
 
     /// Attaches this process, which is the step that can fail.
-    pub fn attach(&self) -> *mut c_void {
-        if TABLE.get().is_null() {
-            assert!(!HEADER.get().is_null(), "the library is preloaded");
-            // SAFETY: the header is guarded by the lock, and the mapping lasts as long as the process.
-            unsafe {
-                let (header, lock) = (&mut *HEADER.get(), LOCK.get());
-                let parameters = HashParameters::new(size_of::<u64>(), size_of::<Entry<V>>(), (*lock).tranche.into());
-                pg_sys::LWLockAcquire(lock, pg_sys::LWLockMode::LW_EXCLUSIVE);
-                memory::within(pg_sys::TopMemoryContext, || {
-                    let area = if header.table == 0 {
-                        compat::create_shared_area((*lock).tranche.into())
-                    } else {
-                        pg_sys::dsa_attach(header.area)
-                    };
-                    pg_sys::dsa_pin_mapping(area);
-                    if header.table != 0 {
-                        return TABLE
-                            .set(guarded(|| ffi::dshash_attach(area, parameters.as_ptr(), header.table, null_mut())));
-                    }
-                    pg_sys::dsa_pin(area);
-                    TABLE.set(guarded(|| ffi::dshash_create(area, parameters.as_ptr(), null_mut())));
-                    (header.area, header.table) =
-                        (pg_sys::dsa_get_handle(area), ffi::dshash_get_hash_table_handle(TABLE.get()));
-                    (self.initial)().into_iter().for_each(|(key, value)| self.update(key, |entry| *entry = value));
-                });
-                pg_sys::LWLockRelease(lock);
-            }
+    pub fn attach(&self) {
+        if !self.table.get().is_null() {
+            return;
         }
-        TABLE.get()
+        let (handles, lock) = (self.handles.get().expect("the library is preloaded"), self.handles.0.lock.get());
+        // SAFETY: the handles are guarded by the lock, and the mapping lasts as long as the process.
+        unsafe {
+            let tranche = (*lock).tranche.into();
+            let parameters = HashParameters::new(size_of::<u64>(), size_of::<Entry<V>>(), tranche);
+            pg_sys::LWLockAcquire(lock, pg_sys::LWLockMode::LW_EXCLUSIVE);
+            memory::within(pg_sys::TopMemoryContext, || {
+                let known = handles.table.load(SeqCst);
+                if known != 0 {
+                    let area = pg_sys::dsa_attach(handles.area.load(SeqCst));
+                    pg_sys::dsa_pin_mapping(area);
+                    return self
+                        .table
+                        .set(guarded(|| ffi::dshash_attach(area, parameters.as_ptr(), known, null_mut())));
+                }
+                let area = compat::create_shared_area(tranche);
+                pg_sys::dsa_pin_mapping(area);
+                pg_sys::dsa_pin(area);
+                self.table.set(guarded(|| ffi::dshash_create(area, parameters.as_ptr(), null_mut())));
+                handles.area.store(pg_sys::dsa_get_handle(area), SeqCst);
+                handles.table.store(ffi::dshash_get_hash_table_handle(self.table.get()), SeqCst);
+                (self.initial)().into_iter().for_each(|(key, value)| self.update(key, |entry| *entry = value));
+            });
+            pg_sys::LWLockRelease(lock);
+        }
     }
 
+    fn attached(&self) -> *mut c_void {
+        self.attach();
+        self.table.get()
+    }
+
+    /// `entry` is null, or an entry of this table that is locked.
     unsafe fn locked<R>(&self, entry: *mut c_void, work: impl FnOnce(&mut V) -> R) -> Option<R> {
         let result = work(&mut entry.cast::<Entry<V>>().as_mut()?.value);
-        ffi::dshash_release_lock(TABLE.get(), entry);
+        ffi::dshash_release_lock(self.table.get(), entry);
         Some(result)
     }
 
@@ -155,13 +165,13 @@ impl<V: Plain + Copy> Map<V> {
 
     /// Allocates nothing.
     pub fn update_existing<R>(&self, key: u64, work: impl FnOnce(&mut V) -> R) -> Option<R> {
-        let table = self.attach();
+        let table = self.attached();
         // SAFETY: the entry comes back locked.
         unsafe { self.locked(guarded(|| ffi::dshash_find(table, (&raw const key).cast(), true)), work) }
     }
 
     pub fn update<R>(&self, key: u64, work: impl FnOnce(&mut V) -> R) -> R {
-        let (table, mut found) = (self.attach(), false);
+        let (table, mut found) = (self.attached(), false);
         // SAFETY: the entry comes back locked, and a new one is filled before it is read.
         unsafe {
             let entry = guarded(|| ffi::dshash_find_or_insert(table, (&raw const key).cast(), &mut found));
@@ -173,22 +183,23 @@ impl<V: Plain + Copy> Map<V> {
     }
 
     pub fn remove(&self, key: u64) {
-        let table = self.attach();
-        // SAFETY: no entry is locked.
+        let table = self.attached();
+        // SAFETY: takes the lock that it needs.
         unsafe { guarded(|| ffi::dshash_delete_key(table, (&raw const key).cast())) };
     }
 
     pub fn retain(&self, mut keep: impl FnMut(u64, &mut V) -> bool) {
-        let (table, mut scan) = (self.attach(), ffi::HashScan::default());
+        let (table, mut scan) = (self.attached(), HashScan::default());
+        let scan = (&raw mut scan).cast();
         // SAFETY: each entry is locked until the next is fetched.
         unsafe {
-            ffi::dshash_seq_init(&mut scan, table, true);
-            while let Some(entry) = guarded(|| ffi::dshash_seq_next(&mut scan)).cast::<Entry<V>>().as_mut() {
+            ffi::dshash_seq_init(scan, table, true);
+            while let Some(entry) = guarded(|| ffi::dshash_seq_next(scan)).cast::<Entry<V>>().as_mut() {
                 if !keep(entry.key, &mut entry.value) {
-                    guarded(|| ffi::dshash_delete_current(&mut scan));
+                    guarded(|| ffi::dshash_delete_current(scan));
                 }
             }
-            ffi::dshash_seq_term(&mut scan);
+            ffi::dshash_seq_term(scan);
         }
     }
 }

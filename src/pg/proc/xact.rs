@@ -9,10 +9,11 @@ use crate::base::error::Result;
 use crate::base::time::{Micros, MILLISECOND};
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
-use crate::pg::{compat, error};
+use crate::pg::{compat, error, scope};
 
 /// A transaction of a background process, which is rolled back if `work` fails.
 pub fn bare<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    assert!(!scope::in_transaction());
     // SAFETY: no transaction is open. Recovery from an error follows autovacuum's.
     unsafe {
         let result = error::catch(|| {
@@ -49,25 +50,36 @@ pub fn with_latest_snapshot<T>(work: impl FnOnce() -> T) -> T {
 }
 
 fn with_snapshot<T>(take: unsafe fn() -> pg_sys::Snapshot, work: impl FnOnce() -> T) -> T {
+    scope::require_transaction();
     // SAFETY: the snapshot is popped here, or by the abort that follows an error.
     unsafe {
         pg_sys::CommandCounterIncrement();
         pg_sys::PushActiveSnapshot(take());
-        let result = work();
+        let result = scope::lending(work);
         pg_sys::PopActiveSnapshot();
         result
+    }
+}
+
+/// Panics if there is none. The pointer is good until the caller's snapshot is popped.
+#[inline]
+pub fn active_snapshot() -> pg_sys::Snapshot {
+    // SAFETY: these read variables.
+    unsafe {
+        assert!(ffi::ActiveSnapshotSet(), "this needs a snapshot");
+        ffi::GetActiveSnapshot()
     }
 }
 
 /// Cancels a background transaction that is still at work after this long.
 pub fn limit_time(limit: Micros) {
     // SAFETY: every process with a database connection has this timeout registered.
-    unsafe { guarded(|| ffi::enable_timeout_after(ffi::STATEMENT_TIMEOUT, (limit / MILLISECOND) as i32)) }
+    unsafe { guarded(|| ffi::enable_timeout_after(compat::STATEMENT_TIMEOUT.into(), (limit / MILLISECOND) as i32)) }
 }
 
-/// SET CONSTRAINTS ALL IMMEDIATE, for a transaction that has no deferred triggers pending. It covers the tables that
-/// rows are routed to, whose deferred triggers an expiry cannot intercept.
+/// SET CONSTRAINTS ALL IMMEDIATE, for a transaction that has no deferred triggers pending.
 pub fn defer_nothing() {
+    scope::require_transaction();
     // SAFETY: an empty list stands for all constraints.
     unsafe {
         pg_sys::AfterTriggerSetState(&mut pg_sys::ConstraintsSetStmt {
@@ -79,12 +91,13 @@ pub fn defer_nothing() {
 
 /// Runs `work` in a subtransaction, which is rolled back if it fails.
 pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    scope::require_transaction();
     // SAFETY: this follows PL/pgSQL's exception blocks.
     unsafe {
         let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = context;
-        let result = error::catch(work);
+        let result = error::catch(|| scope::lending(work));
         if result.is_ok() {
             pg_sys::ReleaseCurrentSubTransaction();
         } else {
@@ -97,7 +110,8 @@ pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// Makes what the running command has changed visible to what follows.
 pub fn next_command() {
-    // SAFETY: callers are inside a transaction.
+    scope::require_transaction();
+    // SAFETY: checked above.
     unsafe { pg_sys::CommandCounterIncrement() }
 }
 
@@ -154,7 +168,7 @@ unsafe extern "C-unwind" fn on_transaction<L: Listener>(event: XactEvent::Type, 
     match event {
         // The statistics system already lists the tables that a transaction has changed, by whatever route.
         XactEvent::XACT_EVENT_PRE_COMMIT if ffi::GetTopTransactionIdIfAny() != pg_sys::InvalidTransactionId => {
-            let first = (*ffi::pgstat_get_xact_stack_level(1)).first;
+            let first = (*ffi::pgstat_get_xact_stack_level(1).cast::<compat::TransactionCounts>()).first;
             let tables = std::iter::successors(first.as_ref(), |counts| counts.next.as_ref());
             let written = tables.filter(|counts| counts.tuples_inserted + counts.tuples_updated > 0);
             WRITTEN.borrow_mut().extend(written.map(|counts| Some(compat::counted_table(counts.parent))));

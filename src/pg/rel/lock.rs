@@ -2,6 +2,8 @@
 
 use pgrx::pg_sys::{self, LockAcquireResult, LockTagType, Oid, LOCKTAG};
 
+use crate::pg::{scope, session};
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
     AccessShare = 1,
@@ -11,20 +13,20 @@ pub enum Mode {
     AccessExclusive = 8,
 }
 
-/// Tells a policy's lock from the locks that the server takes on a table's columns.
-const POLICY: u16 = 0x7474;
-
 pub fn table(table: Oid, mode: Mode) {
+    scope::require_transaction();
     // SAFETY: any OID may be locked.
     unsafe { pg_sys::LockRelationOid(table, mode as i32) }
 }
 
 pub fn try_table(table: Oid, mode: Mode) -> bool {
+    scope::require_transaction();
     // SAFETY: any OID may be locked.
     unsafe { pg_sys::ConditionalLockRelationOid(table, mode as i32) }
 }
 
 fn object(database: Oid, class: Oid, object: Oid, part: u16, mode: Mode, wait: bool) -> bool {
+    scope::require_transaction();
     let tag = LOCKTAG {
         locktag_field1: database.into(),
         locktag_field2: class.into(),
@@ -41,14 +43,9 @@ fn object(database: Oid, class: Oid, object: Oid, part: u16, mode: Mode, wait: b
     }
 }
 
-/// Whoever changes a policy or its status holds this.
-pub fn policy_for_change(root: Oid) {
-    object(crate::pg::session::database(), pg_sys::RelationRelationId, root, POLICY, Mode::ShareRowExclusive, true);
-}
-
-/// Whoever deletes under a policy holds this, so that no batch outlasts `ttl.pause`.
-pub fn policy_for_use(root: Oid, wait: bool) -> bool {
-    object(crate::pg::session::database(), pg_sys::RelationRelationId, root, POLICY, Mode::RowExclusive, wait)
+/// Locks a part of a table, as the server would the column numbered `part`. That leaves the table itself free.
+pub fn part_of_table(table: Oid, part: u16, mode: Mode, wait: bool) -> bool {
+    object(session::database(), pg_sys::RelationRelationId, table, part, mode, wait)
 }
 
 /// Keeps new connections out of a database.

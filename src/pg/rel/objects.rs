@@ -7,17 +7,17 @@ use pgrx::pg_sys::{self, Datum, ObjectAccessType, ObjectAddress, Oid};
 
 use crate::pg::ffi::entry_point;
 use crate::pg::global::Global;
-use crate::pg::{list, syscat};
+use crate::pg::{compat, list, scope, text};
 
 pub enum Change {
     RelationCreated(Oid),
     RelationAltered(Oid),
     /// The table gained or lost a parent.
     ParentChanged(Oid),
-    /// Or replaced.
+    /// A trigger was created, or replaced by CREATE OR REPLACE TRIGGER.
     TriggerCreated(Oid),
     TriggerAltered(Oid),
-    /// It is still in the catalog.
+    /// A trigger is about to be dropped, and is still in pg_trigger.
     TriggerDropping(Oid),
 }
 
@@ -51,7 +51,7 @@ unsafe extern "C-unwind" fn on_access<O: Observer>(
     let change = match (access, class) {
         (ObjectAccessType::OAT_POST_CREATE, pg_sys::RelationRelationId) if part == 0 => Change::RelationCreated(object),
         (ObjectAccessType::OAT_POST_ALTER, pg_sys::RelationRelationId) if part == 0 => Change::RelationAltered(object),
-        (ObjectAccessType::OAT_POST_ALTER, syscat::INHERITS) => Change::ParentChanged(object),
+        (ObjectAccessType::OAT_POST_ALTER, compat::InheritsRelationId) => Change::ParentChanged(object),
         (ObjectAccessType::OAT_POST_CREATE, pg_sys::TriggerRelationId) => Change::TriggerCreated(object),
         (ObjectAccessType::OAT_POST_ALTER, pg_sys::TriggerRelationId) => Change::TriggerAltered(object),
         (ObjectAccessType::OAT_DROP, pg_sys::TriggerRelationId) => Change::TriggerDropping(object),
@@ -82,12 +82,14 @@ pub fn keep_current<C: Cache>() {
 
 /// Makes every connection forget its plans and what it knows about the table, once this transaction commits.
 pub fn invalidate(table: Oid) {
+    scope::require_transaction();
     // SAFETY: raises an error for a missing table.
     unsafe { pg_sys::CacheInvalidateRelcacheByRelid(table) }
 }
 
 /// Empties this process's caches of the catalogs, which otherwise only grow.
 pub fn shrink_caches() {
+    assert!(!scope::in_transaction());
     // SAFETY: between transactions, entries are only dropped or marked as invalid.
     unsafe { pg_sys::InvalidateSystemCaches() }
 }
@@ -98,6 +100,7 @@ fn address(class: Oid, object: Oid) -> ObjectAddress {
 
 /// DROP ... RESTRICT on a locked relation, with no check of who owns it.
 pub fn drop_relation(relation: Oid) {
+    scope::require_transaction();
     // SAFETY: raises an error if anything else depends on the relation.
     unsafe {
         pg_sys::performDeletion(&address(pg_sys::RelationRelationId, relation), pg_sys::DropBehavior::DROP_RESTRICT, 0)
@@ -106,9 +109,11 @@ pub fn drop_relation(relation: Oid) {
 
 /// `ALTER INDEX ... DEPENDS ON EXTENSION`, if the relation, which is just being created, is an index.
 pub fn tie_index_to_extension(relation: Oid, extension: Oid) {
+    scope::require_transaction();
     // SAFETY: a relation has its cache entry from the moment that it is created.
     unsafe {
         let entry = pg_sys::RelationIdGetRelation(relation);
+        assert!(!entry.is_null(), "the relation exists");
         let is_index = (*(*entry).rd_rel).relkind as u8 == pg_sys::RELKIND_INDEX;
         pg_sys::RelationClose(entry);
         if is_index {
@@ -123,6 +128,7 @@ pub fn tie_index_to_extension(relation: Oid, extension: Oid) {
 }
 
 pub fn is_tied_to_extension(index: Oid, extension: Oid) -> bool {
+    scope::require_transaction();
     // SAFETY: returns a list of OIDs.
     unsafe {
         list::oids(pg_sys::getAutoExtensionsOfObject(pg_sys::RelationRelationId, index)).any(|tied| tied == extension)
@@ -130,13 +136,14 @@ pub fn is_tied_to_extension(index: Oid, extension: Oid) -> bool {
 }
 
 /// A name for a new index that is free in the table's schema.
-pub fn choose_index_name(table: Oid) -> String {
-    // SAFETY: the table exists, so it has a name.
+pub fn choose_index_name(table: Oid, suffix: &std::ffi::CStr) -> String {
+    scope::require_transaction();
+    // SAFETY: the name is checked.
     unsafe {
-        crate::pg::text::from_c(pg_sys::ChooseRelationName(
-            pg_sys::get_rel_name(table),
+        text::from_c(pg_sys::ChooseRelationName(
+            pg_sys::get_rel_name(table).as_ref().expect("the table exists"),
             std::ptr::null(),
-            c"ttl_idx".as_ptr(),
+            suffix.as_ptr(),
             pg_sys::get_rel_namespace(table),
             false,
         ))

@@ -1,15 +1,17 @@
 //! Running SQL.
 
+use std::ffi::CStr;
 use std::ptr::{null, null_mut};
 
-use pgrx::pg_sys::{self, Oid};
+use pgrx::pg_sys;
 
-use crate::base::error::{Code, Error};
-use crate::pg::heap::{self, Tid};
-use crate::pg::table::Table;
-use crate::pg::{compat, error, list, memory, text};
+use super::table::Table;
+use crate::base::error::{Code, Error, Result};
+use crate::pg::tuple::Row;
+use crate::pg::{compat, error, list, memory, process, scope, text, xact};
 
 unsafe fn execute(sql: &str, rows: Option<&RowSet>) -> Vec<String> {
+    scope::require_transaction();
     pg_sys::SPI_connect();
     let mut relation = rows.map(RowSet::as_relation);
     if let Some(relation) = &mut relation {
@@ -29,12 +31,21 @@ unsafe fn execute(sql: &str, rows: Option<&RowSet>) -> Vec<String> {
 
 /// The first column of the result, without its nulls.
 pub fn run(sql: &str) -> Vec<String> {
-    // SAFETY: callers are inside a transaction that has a snapshot.
+    // SAFETY: no rows are passed. SPI takes its own snapshots, and cannot commit.
     unsafe { execute(sql, None) }
 }
 
-/// Runs a utility statement as a client's own would be, so that it may be one that commits along the way.
-pub fn run_top_level(sql: &str) {
+/// For a background process between transactions: runs a utility statement as a client's own would be, so that it may
+/// be one that commits along the way.
+pub fn run_top_level(sql: &str) -> Result<()> {
+    xact::bare(|| {
+        process::report_activity(Some(sql));
+        run_in_portal(sql);
+        Ok(())
+    })
+}
+
+fn run_in_portal(sql: &str) {
     // SAFETY: this follows exec_simple_query. The statement lives in the portal, which outlasts its commits and is
     // cleaned up by an abort.
     unsafe {
@@ -52,27 +63,35 @@ pub fn run_top_level(sql: &str) {
     }
 }
 
-/// Rows of one table that SQL can read under the name `expired`, as it reads a trigger's transition table.
-pub struct RowSet {
-    table: Oid,
+/// Rows of one table that SQL can read under a name, as it reads a trigger's transition table.
+pub struct RowSet<'a> {
+    table: &'a Table,
+    name: &'a CStr,
     store: *mut pg_sys::Tuplestorestate,
 }
 
-impl RowSet {
-    pub fn new(table: &Table) -> Self {
-        // SAFETY: the store belongs to the current memory context and resource owner.
-        Self { table: table.oid(), store: unsafe { pg_sys::tuplestore_begin_heap(false, false, pg_sys::work_mem) } }
+impl<'a> RowSet<'a> {
+    /// Lends out an empty set.
+    pub fn with<R>(table: &'a Table, name: &'a CStr, work: impl FnOnce(&Self) -> R) -> R {
+        // SAFETY: the store belongs to the current memory context and resource owner, which outlast this call.
+        unsafe {
+            let store = pg_sys::tuplestore_begin_heap(false, false, pg_sys::work_mem);
+            let result = work(&Self { table, name, store });
+            pg_sys::tuplestore_end(store);
+            result
+        }
     }
 
-    pub fn add(&self, table: &Table, row: Tid) {
-        // SAFETY: the store copies the tuple.
-        heap::with_version(table, row, |row| unsafe { pg_sys::tuplestore_puttuple(self.store, &mut { row.tuple }) });
+    pub fn add(&self, row: &Row) {
+        assert!(row.tuple().t_tableOid == self.table.oid());
+        // SAFETY: the store copies the tuple, which is of the table whose description will read it.
+        unsafe { pg_sys::tuplestore_puttuple(self.store, &mut row.tuple()) };
     }
 
     fn as_relation(&self) -> pg_sys::EphemeralNamedRelationData {
         let md = pg_sys::EphemeralNamedRelationMetadataData {
-            name: c"expired".as_ptr().cast_mut(),
-            reliddesc: self.table,
+            name: self.name.as_ptr().cast_mut(),
+            reliddesc: self.table.oid(),
             enrtype: pg_sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE,
             ..Default::default()
         };
@@ -80,16 +99,7 @@ impl RowSet {
     }
 
     pub fn run(&self, sql: &str) {
-        // SAFETY: as for the function of this name.
+        // SAFETY: the store outlasts the statement.
         unsafe { execute(sql, Some(self)) };
-    }
-}
-
-impl Drop for RowSet {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: ends what `new` began.
-            unsafe { pg_sys::tuplestore_end(self.store) }
-        }
     }
 }

@@ -6,9 +6,9 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, Datum, Oid};
 
 use crate::pg::datum::ToSql;
-use crate::pg::heap::{Row, Tid};
 use crate::pg::lock::Mode;
-use crate::pg::syscat;
+use crate::pg::tuple::{Row, Tid};
+use crate::pg::{compat, scope, syscat};
 
 #[derive(Clone, Copy)]
 pub struct Store {
@@ -18,9 +18,13 @@ pub struct Store {
 
 impl Store {
     fn with<R>(self, mode: Mode, work: impl FnOnce(pg_sys::Relation) -> R) -> R {
+        scope::require_transaction();
         // SAFETY: raises an error if the relation is gone. A reader, like a catalog's, keeps no lock.
         unsafe {
             let relation = pg_sys::table_open(self.relation, mode as i32);
+            let description = (*relation).rd_att;
+            let types = (0..(*description).natts as usize).map(|index| compat::attribute(description, index).atttypid);
+            assert!(types.eq([pg_sys::OIDOID, pg_sys::TEXTOID]), "the relation has other columns");
             let result = work(relation);
             pg_sys::table_close(relation, if mode == Mode::AccessShare { mode as i32 } else { 0 });
             result

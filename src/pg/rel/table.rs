@@ -1,79 +1,92 @@
 //! An open table.
 
-use pgrx::pg_sys::{self, Oid, Relation};
+use pgrx::pg_sys::{self, MemoryContext, Oid, Relation};
 
-use crate::pg::compat;
-use crate::pg::lock::{self, Mode};
+use super::lock::{self, Mode};
+use crate::pg::{compat, scope, session};
 
+/// It is only ever lent to a closure, so it cannot outlive its transaction or its resource owner.
 pub struct Table {
-    pub relation: Relation,
-    /// The lock to give up on closing. Most are kept until the transaction ends.
-    release: i32,
+    relation: Relation,
+    context: MemoryContext,
 }
 
 impl Table {
-    fn wrap(relation: Relation, release: i32) -> Option<Self> {
-        (!relation.is_null()).then(|| Self { relation, release })
+    /// The table is locked. `release` is the lock to give up on closing it.
+    fn lend<R>(table: Oid, release: u32, work: impl FnOnce(&Self) -> R) -> Option<R> {
+        // SAFETY: returns null for a missing table. After an error, the abort closes it.
+        unsafe {
+            let relation = std::ptr::from_mut(pg_sys::try_relation_open(table, pg_sys::NoLock as i32).as_mut()?);
+            let result = scope::lending(|| work(&Self { relation, context: pg_sys::CurrentMemoryContext }));
+            pg_sys::relation_close(relation, release as i32);
+            Some(result)
+        }
     }
 
-    /// None if the table is gone.
-    pub fn open(table: Oid, mode: Mode) -> Option<Self> {
-        // SAFETY: returns null for a missing table.
-        Self::wrap(unsafe { pg_sys::try_relation_open(table, mode as i32) }, 0)
+    /// None if the table is gone. The lock lasts until the transaction ends.
+    pub fn open<R>(table: Oid, mode: Mode, work: impl FnOnce(&Self) -> R) -> Option<R> {
+        lock::table(table, mode);
+        Self::lend(table, pg_sys::NoLock, work)
     }
 
-    /// None also if it would have to wait.
-    pub fn open_at_once(table: Oid, mode: Mode) -> Option<Self> {
-        // SAFETY: the table is locked.
-        lock::try_table(table, mode).then(|| Self::wrap(unsafe { pg_sys::try_relation_open(table, 0) }, 0))?
+    /// For a short look that keeps no lock afterwards. None also if it would have to wait.
+    pub fn glance<R>(table: Oid, work: impl FnOnce(&Self) -> R) -> Option<R> {
+        lock::try_table(table, Mode::AccessShare).then(|| Self::lend(table, pg_sys::AccessShareLock, work))?
     }
 
-    /// Opens a table for a short look, keeping no lock afterwards.
-    pub fn glance(table: Oid) -> Option<Self> {
-        let mut table = Self::open_at_once(table, Mode::AccessShare)?;
-        table.release = Mode::AccessShare as i32;
-        Some(table)
+    #[inline]
+    pub fn as_ptr(&self) -> Relation {
+        self.relation
     }
 
-    pub fn data(&self) -> &pg_sys::RelationData {
+    /// Memory that lasts at least as long as the table is open.
+    pub(super) fn context(&self) -> MemoryContext {
+        self.context
+    }
+
+    /// The relcache entry may be rebuilt whenever invalidations are read, so no reference to it is kept.
+    #[inline]
+    fn read<T>(&self, field: impl FnOnce(&pg_sys::RelationData) -> T) -> T {
         // SAFETY: the entry is pinned while the table is open.
-        unsafe { &*self.relation }
+        field(unsafe { &*self.relation })
     }
 
-    pub fn triggers(&self) -> Option<&pg_sys::TriggerDesc> {
+    fn has_trigger(&self, kind: impl FnOnce(&pg_sys::TriggerDesc) -> bool) -> bool {
         // SAFETY: the description is null or valid until invalidations are next read.
-        unsafe { self.data().trigdesc.as_ref() }
+        unsafe { self.read(|entry| entry.trigdesc).as_ref() }.is_some_and(kind)
     }
 
     pub fn oid(&self) -> Oid {
-        self.data().rd_id
+        self.read(|entry| entry.rd_id)
     }
 
-    /// Changes when the table is rewritten or truncated.
+    /// The relfilenode, which changes when the table is rewritten or truncated.
     pub fn file(&self) -> u32 {
         // SAFETY: the table is open.
         unsafe { compat::file_number(self.relation) }
     }
 
-    /// 0 for a table that is not stored as a heap, and on a standby for an unlogged one.
+    /// Whether there are heap pages to read. An unlogged table has none on a standby.
+    pub fn has_heap(&self) -> bool {
+        // SAFETY: returns the address of a constant.
+        self.read(|entry| entry.rd_tableam) == unsafe { pg_sys::GetHeapamTableAmRoutine() }
+            && (self.is_logged() || !session::is_standby())
+    }
+
     pub fn blocks(&self) -> u32 {
-        // SAFETY: a heap has storage.
-        unsafe {
-            if self.data().rd_tableam != pg_sys::GetHeapamTableAmRoutine()
-                || !self.is_logged() && crate::pg::session::is_standby()
-            {
-                return 0;
-            }
-            pg_sys::RelationGetNumberOfBlocksInFork(self.relation, pg_sys::ForkNumber::MAIN_FORKNUM)
+        if !self.has_heap() {
+            return 0;
         }
+        // SAFETY: a heap has storage.
+        unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.relation, pg_sys::ForkNumber::MAIN_FORKNUM) }
     }
 
     pub fn has_row_delete_triggers(&self) -> bool {
-        self.triggers().is_some_and(|all| all.trig_delete_before_row || all.trig_delete_after_row)
+        self.has_trigger(|all| all.trig_delete_before_row || all.trig_delete_after_row)
     }
 
     pub fn has_statement_delete_triggers(&self) -> bool {
-        self.triggers().is_some_and(|all| all.trig_delete_before_statement || all.trig_delete_after_statement)
+        self.has_trigger(|all| all.trig_delete_before_statement || all.trig_delete_after_statement)
     }
 
     /// Raises the server's error if the table is published and has no replica identity.
@@ -91,21 +104,12 @@ impl Table {
     }
 
     pub fn is_logged(&self) -> bool {
-        // SAFETY: an open table has its class.
-        unsafe { (*self.data().rd_rel).relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT }
+        // SAFETY: an open table has its row of pg_class.
+        unsafe { (*self.read(|entry| entry.rd_rel)).relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT }
     }
 
+    /// Whether its changes are written for logical decoding.
     pub fn is_decoded(&self) -> bool {
-        // SAFETY: reads a variable.
-        self.is_logged() && unsafe { pg_sys::wal_level } >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32
-    }
-}
-
-impl Drop for Table {
-    fn drop(&mut self) {
-        if !std::thread::panicking() {
-            // SAFETY: closes what was opened.
-            unsafe { pg_sys::relation_close(self.relation, self.release) }
-        }
+        self.is_logged() && session::writes_logical_wal()
     }
 }

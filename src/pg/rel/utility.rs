@@ -6,13 +6,12 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, AlterTableType, NodeTag, ObjectType, Oid, PlannedStmt, ProcessUtilityContext};
 
-use crate::engine::plan::purpose;
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
 use crate::pg::list::{self, node_as};
 use crate::pg::lock::Mode;
 use crate::pg::table::Table;
-use crate::pg::{compat, identity, syscat, text};
+use crate::pg::{compat, identity, scope, syscat, text};
 
 pub enum Statement {
     /// COPY TO, or DECLARE.
@@ -53,6 +52,8 @@ pub struct Utility<'a> {
     statement: *mut PlannedStmt,
     source: *const c_char,
     top_level: bool,
+    /// `scope::loans` when the hook was called.
+    loans: usize,
     next: &'a dyn Fn(*mut PlannedStmt),
 }
 
@@ -78,7 +79,16 @@ unsafe extern "C-unwind" fn hook<H: Handler>(
     let Some(read) = reader_for(node).filter(|_| !pg_sys::IsBinaryUpgrade) else { return next(statement) };
     entry_point(|| {
         let top_level = context == ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
-        H::handle(read(node), Utility { statement, source, top_level, next: &|statement| guarded(|| next(statement)) });
+        H::handle(
+            read(node),
+            Utility {
+                statement,
+                source,
+                top_level,
+                loans: scope::loans(),
+                next: &|statement| guarded(|| next(statement)),
+            },
+        );
     });
 }
 
@@ -173,6 +183,7 @@ unsafe fn create_database(node: *mut pg_sys::Node) -> Statement {
 
 impl Utility<'_> {
     pub fn run(self) {
+        assert!(scope::loans() == self.loans, "the statement may commit");
         (self.next)(self.statement)
     }
 
@@ -181,9 +192,9 @@ impl Utility<'_> {
         self.top_level
     }
 
-    /// Runs it, telling the planner that its query is an export.
-    pub fn run_as_export(self) {
-        purpose::exporting(self.source, || self.run())
+    /// The text of the message that the statement is in.
+    pub fn source(&self) -> *const c_char {
+        self.source
     }
 
     /// A copy of the statement's node that may be changed.
@@ -216,7 +227,8 @@ impl Utility<'_> {
         // SAFETY: the node's type is checked, and the server's own function validates the column list.
         unsafe {
             let Some(copy) = self.edit::<pg_sys::CopyStmt>(NodeTag::T_CopyStmt) else { return };
-            let numbers = list::integers(pg_sys::CopyGetAttnums(table.data().rd_att, table.relation, copy.attlist));
+            let numbers =
+                list::integers(pg_sys::CopyGetAttnums((*table.as_ptr()).rd_att, table.as_ptr(), copy.attlist));
             let columns: Vec<String> = numbers
                 .filter_map(|number| syscat::Column::numbered(table.oid(), number as i16))
                 .map(|column| text::identifier(&column.name))

@@ -1,4 +1,4 @@
-//! Every difference between PostgreSQL 15, 16, 17 and 18.
+//! Every difference between PostgreSQL 15, 16, 17 and 18, and what is copied from the headers that pgrx leaves out.
 //!
 //! Each function has the safety conditions of the server function that it stands for.
 #![allow(clippy::undocumented_unsafe_blocks)]
@@ -107,17 +107,104 @@ pub unsafe fn create_shared_area(tranche: c_int) -> *mut dsa_area {
     return dsa_create_ext(tranche, 1 << 20, 1 << 40);
 }
 
-/// `dshash_parameters`
-#[repr(C)]
-pub struct HashParameters {
-    key_size: usize,
-    entry_size: usize,
-    compare: unsafe extern "C-unwind" fn(),
-    hash: unsafe extern "C-unwind" fn(),
-    #[cfg(any(feature = "pg17", feature = "pg18"))]
-    copy: unsafe extern "C-unwind" fn(),
-    tranche: c_int,
+/// Declares copies of the server's constants and structs. A test has the C compiler check them against its headers.
+macro_rules! copied {
+    (
+        $(const $constant:ident: $type:ty = $value:expr;)*
+        $(struct $name:ident($c_name:literal) { $($(#[$version:meta])* $access:vis $field:ident: $field_type:ty,)* })*
+    ) => {
+        $(#[allow(non_upper_case_globals)] pub const $constant: $type = $value;)*
+        $(#[repr(C)] #[derive(Default)] #[allow(non_snake_case)]
+        pub struct $name { $($(#[$version])* $access $field: $field_type,)* })*
+
+        /// C expressions, each with the value that it must have.
+        #[cfg(test)]
+        #[allow(clippy::vec_init_then_push)]
+        fn copied_facts() -> Vec<(std::string::String, usize)> {
+            let mut facts = Vec::new();
+            $(facts.push((stringify!($constant).to_owned(), u32::from($constant) as usize));)*
+            $(
+                facts.push((format!("sizeof({})", $c_name), size_of::<$name>()));
+                $($(#[$version])* facts.push((
+                    format!("offsetof({}, {})", $c_name, stringify!($field)),
+                    std::mem::offset_of!($name, $field),
+                ));)*
+            )*
+            facts
+        }
+    };
 }
+
+type Callback = Option<unsafe extern "C-unwind" fn()>;
+
+copied! {
+    const STATEMENT_TIMEOUT: u8 = 3;
+    const XLOG_HEAP_DELETE: u8 = 0x10;
+    const XLHL_KEYS_UPDATED: u8 = 0x10;
+    const ClanguageId: Oid = Oid::from_u32(13);
+    const DbRoleSettingRelationId: Oid = Oid::from_u32(2964);
+    const Anum_pg_db_role_setting_setdatabase: u8 = 1;
+    const Anum_pg_db_role_setting_setrole: u8 = 2;
+    const Anum_pg_db_role_setting_setconfig: u8 = 3;
+    const DependRelationId: Oid = Oid::from_u32(2608);
+    const DependReferenceIndexId: Oid = Oid::from_u32(2674);
+    const Anum_pg_depend_classid: u8 = 1;
+    const Anum_pg_depend_refclassid: u8 = 4;
+    const Anum_pg_depend_refobjid: u8 = 5;
+    const InheritsRelationId: Oid = Oid::from_u32(2611);
+    const InheritsRelidSeqnoIndexId: Oid = Oid::from_u32(2680);
+    const InheritsParentIndexId: Oid = Oid::from_u32(2187);
+    const Anum_pg_inherits_inhrelid: u8 = 1;
+    const Anum_pg_inherits_inhparent: u8 = 2;
+    const Anum_pg_partitioned_table_partstrat: u8 = 2;
+    const Anum_pg_partitioned_table_partattrs: u8 = 5;
+    const Anum_pg_partitioned_table_partclass: u8 = 6;
+
+    struct Inherits("FormData_pg_inherits") {
+        pub inhrelid: Oid,
+        pub inhparent: Oid,
+        inhseqno: i32,
+        pub inhdetachpending: bool,
+    }
+
+    struct DeleteRecord("xl_heap_delete") {
+        pub xmax: u32,
+        pub offnum: u16,
+        pub infobits_set: u8,
+        pub flags: u8,
+    }
+
+    struct TransactionCounts("PgStat_SubXactStatus") {
+        nest_level: c_int,
+        prev: usize,
+        #[cfg(feature = "pg15")] pending_drops: [usize; 2],
+        #[cfg(feature = "pg15")] pending_drops_count: c_int,
+        #[cfg(not(feature = "pg15"))] pending_drops: [usize; 3],
+        pub first: *mut PgStat_TableXactStatus,
+    }
+
+    struct HashScan("dshash_seq_status") {
+        hash_table: usize,
+        curbucket: c_int,
+        nbuckets: c_int,
+        curitem: usize,
+        pnextitem: u64,
+        curpartition: c_int,
+        exclusive: bool,
+    }
+
+    struct HashParameters("dshash_parameters") {
+        key_size: usize,
+        entry_size: usize,
+        compare_function: Callback,
+        hash_function: Callback,
+        #[cfg(any(feature = "pg17", feature = "pg18"))] copy_function: Callback,
+        tranche_id: c_int,
+    }
+}
+
+/// Whether the server is a major whose `heap_delete` has been read, and does not declare an ABI of its own.
+pub const IS_KNOWN_SERVER: bool = matches!((PG_MAJORVERSION_NUM, FMGR_ABI_EXTRA.to_bytes()), (15..=18, b"PostgreSQL"));
 
 impl HashParameters {
     pub fn new(key_size: usize, entry_size: usize, tranche: c_int) -> Self {
@@ -128,11 +215,11 @@ impl HashParameters {
         Self {
             key_size,
             entry_size,
-            compare: ffi::dshash_memcmp,
-            hash: ffi::dshash_memhash,
+            compare_function: Some(ffi::dshash_memcmp),
+            hash_function: Some(ffi::dshash_memhash),
             #[cfg(any(feature = "pg17", feature = "pg18"))]
-            copy: dshash_memcpy,
-            tranche,
+            copy_function: Some(dshash_memcpy),
+            tranche_id: tranche,
         }
     }
 
@@ -154,3 +241,26 @@ pub const TIME_LIMITS: &[&CStr] = &[
     #[cfg(any(feature = "pg17", feature = "pg18"))]
     c"transaction_timeout",
 ];
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::process::{Command, Stdio};
+
+    #[test]
+    fn what_is_copied_agrees_with_the_servers_headers() {
+        let headers = "postgres access/heapam_xlog catalog/pg_db_role_setting catalog/pg_depend catalog/pg_inherits \
+                       catalog/pg_language catalog/pg_partitioned_table lib/dshash utils/pgstat_internal utils/timeout";
+        let mut source: String = headers.split(' ').map(|header| format!("#include \"{header}.h\"\n")).collect();
+        for (expression, value) in super::copied_facts() {
+            source += &format!("_Static_assert({expression} == {value}, \"{expression}\");\n");
+        }
+        let pg_config = std::env::var("PGRX_PG_CONFIG_PATH").unwrap();
+        let directory = Command::new(pg_config).arg("--includedir-server").output().unwrap().stdout;
+        let mut compiler = Command::new("cc");
+        compiler.args(["-fsyntax-only", "-D_GNU_SOURCE", "-xc", "-", "-I", str::from_utf8(&directory).unwrap().trim()]);
+        let mut compiler = compiler.stdin(Stdio::piped()).spawn().unwrap();
+        compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
+        assert!(compiler.wait().unwrap().success());
+    }
+}

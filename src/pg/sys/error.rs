@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, panic::CaughtError};
 
 use crate::base::error::{Code, Error, Result};
-use crate::pg::memory::{self, Scratch};
+use crate::pg::memory::Scratch;
 use crate::pg::text;
 
 fn report(level: u32, error: &Error) {
@@ -20,7 +20,7 @@ fn report(level: u32, error: &Error) {
         message: pointer(&message),
         detail: pointer(&detail),
         hint: pointer(&hint),
-        filename: c"pg_ttl".as_ptr(),
+        filename: concat!(env!("CARGO_PKG_NAME"), "\0").as_ptr().cast(),
         ..Default::default()
     };
     // SAFETY: the server copies the strings before it returns or jumps.
@@ -56,20 +56,20 @@ impl<T> OrRaise<T> for Result<T> {
 }
 
 /// Unless `work` takes no lock or other resource, the caller must abort a (sub)transaction after an error.
-pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    // SAFETY: reads a variable.
-    let context = unsafe { pg_sys::CurrentMemoryContext };
+pub unsafe fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let context = pg_sys::CurrentMemoryContext;
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
         if !matches!(payload.downcast_ref(), Some(CaughtError::PostgresError(_))) {
             let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
-            return Err(Error::new(Code::INTERNAL, format!("pg_ttl panicked: {}", text.unwrap_or("no message"))));
+            return Err(Error::new(
+                Code::INTERNAL,
+                format!("{} panicked: {}", env!("CARGO_PKG_NAME"), text.unwrap_or("no message")),
+            ));
         }
-        // SAFETY: the server's error is still on its stack, and the copy's strings are null or terminated.
-        unsafe {
-            pg_sys::CurrentMemoryContext = context;
-            // FreeErrorData does not free all of a copy.
-            let scratch = Scratch::new();
-            let data = memory::within(scratch.0, || pg_sys::CopyErrorData());
+        // The server's error is still on its stack. FreeErrorData would not free all of a copy.
+        pg_sys::CurrentMemoryContext = context;
+        Scratch::under(context).run(|| {
+            let data = pg_sys::CopyErrorData();
             pg_sys::FlushErrorState();
             let read = |part: *mut c_char| (!part.is_null()).then(|| text::lossy(CStr::from_ptr(part).to_bytes()));
             Err(Error {
@@ -78,7 +78,7 @@ pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
                 detail: read((*data).detail),
                 hint: read((*data).hint),
             })
-        }
+        })
     })
 }
 

@@ -8,30 +8,12 @@ pub use pgrx::pg_sys::ffi::pg_guard_ffi_boundary as guarded;
 pub use pgrx::pg_sys::panic::pgrx_extern_c_guard as entry_point;
 use pgrx::pg_sys::*;
 
-pub const STATEMENT_TIMEOUT: c_int = 3;
-pub const REGBUF_STANDARD: u8 = 0x08;
-
-/// `dshash_seq_status`, with room to spare.
-#[repr(C)]
-#[derive(Default)]
-pub struct HashScan([usize; 8]);
-
-/// The start of `PgStat_SubXactStatus`.
-#[repr(C)]
-pub struct TransactionCounts {
-    nest_level: c_int,
-    prev: *mut c_void,
-    pending_drops: [*mut c_void; 2],
-    pending_drops_count: c_int,
-    pub first: *mut PgStat_TableXactStatus,
-}
-
 extern "C-unwind" {
     pub fn Async_Notify(channel: *const c_char, payload: *const c_char);
     pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
     pub fn enable_timeout_after(id: c_int, milliseconds: c_int);
     pub fn disable_all_timeouts(keep_indicators: bool);
-    pub fn pgstat_get_xact_stack_level(nest_level: c_int) -> *mut TransactionCounts;
+    pub fn pgstat_get_xact_stack_level(nest_level: c_int) -> *mut c_void;
     pub fn ExecGetTriggerResultRel(estate: *mut EState, table: Oid, root: *mut ResultRelInfo) -> *mut ResultRelInfo;
 
     pub fn dshash_create(area: *mut dsa_area, parameters: *const c_void, arg: *mut c_void) -> *mut c_void;
@@ -41,14 +23,15 @@ extern "C-unwind" {
     pub fn dshash_find_or_insert(table: *mut c_void, key: *const c_void, found: *mut bool) -> *mut c_void;
     pub fn dshash_delete_key(table: *mut c_void, key: *const c_void) -> bool;
     pub fn dshash_release_lock(table: *mut c_void, entry: *mut c_void);
-    pub fn dshash_seq_init(scan: *mut HashScan, table: *mut c_void, exclusive: bool);
-    pub fn dshash_seq_next(scan: *mut HashScan) -> *mut c_void;
-    pub fn dshash_seq_term(scan: *mut HashScan);
-    pub fn dshash_delete_current(scan: *mut HashScan);
+    pub fn dshash_seq_init(scan: *mut c_void, table: *mut c_void, exclusive: bool);
+    pub fn dshash_seq_next(scan: *mut c_void) -> *mut c_void;
+    pub fn dshash_seq_term(scan: *mut c_void);
+    pub fn dshash_delete_current(scan: *mut c_void);
     pub fn dshash_memcmp();
     pub fn dshash_memhash();
 
     // For runs of calls that one guard covers.
+    pub fn LockBuffer(buffer: Buffer, mode: c_int);
     pub fn HeapTupleSatisfiesVisibility(tuple: HeapTuple, snapshot: Snapshot, buffer: Buffer) -> bool;
     pub fn index_getnext_tid(scan: IndexScanDesc, direction: ScanDirection::Type) -> ItemPointer;
 
@@ -99,7 +82,12 @@ extern "C-unwind" {
         destination: *mut DestReceiver,
         completion: *mut QueryCompletion,
     );
+
+    // These only read a variable.
     pub fn InNoForceRLSOperation() -> bool;
+    pub fn IsTransactionState() -> bool;
+    pub fn ActiveSnapshotSet() -> bool;
+    pub fn GetActiveSnapshot() -> Snapshot;
     pub fn GetTopTransactionIdIfAny() -> TransactionId;
 
     // For use as function pointers.

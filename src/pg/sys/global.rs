@@ -6,7 +6,7 @@ use std::ops::Deref;
 /// A static for a `Cell` or `RefCell`. Hooks read these in every statement, where `thread_local!` would cost a call.
 pub struct Global<T>(T);
 
-// SAFETY: only the process's one thread ever reaches a `Global`.
+// SAFETY: a server process has one thread, and a test checks that nothing here starts another.
 unsafe impl<T> Sync for Global<T> {}
 
 impl<T> Global<T> {

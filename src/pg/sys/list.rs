@@ -21,7 +21,14 @@ pub unsafe fn integers(list: *const List) -> impl Iterator<Item = i32> {
     cells(list).iter().map(|cell| cell.int_value)
 }
 
+/// `node` must be null or a node.
+#[inline]
+pub unsafe fn is_a(node: *const impl Sized, tag: NodeTag) -> bool {
+    !node.is_null() && (*node.cast::<pg_sys::Node>()).type_ == tag
+}
+
 /// The node as a `T`, if it has the tag that goes with that type.
+#[inline]
 pub unsafe fn node_as<'a, T>(node: *const impl Sized, tag: NodeTag) -> Option<&'a mut T> {
-    (!node.is_null() && (*node.cast::<pg_sys::Node>()).type_ == tag).then(|| &mut *node.cast_mut().cast())
+    is_a(node, tag).then(|| &mut *node.cast_mut().cast())
 }

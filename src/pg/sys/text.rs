@@ -4,6 +4,8 @@ use std::ffi::{c_char, CStr, CString};
 
 use pgrx::pg_sys::{self, pg_enc::PG_UTF8};
 
+use super::{list, scope};
+
 pub fn database_is_utf8() -> bool {
     // SAFETY: reads a variable.
     unsafe { pg_sys::GetDatabaseEncoding() == PG_UTF8 as i32 }
@@ -20,6 +22,9 @@ pub fn lossy(bytes: &[u8]) -> String {
 
 pub fn decode(bytes: &[u8]) -> String {
     if bytes.is_ascii() || database_is_utf8() {
+        return lossy(bytes);
+    }
+    if !scope::in_transaction() {
         return lossy(bytes);
     }
     let source = CString::new(bytes).unwrap_or_default();
@@ -40,11 +45,11 @@ pub fn encode(text: &str) -> CString {
     if text.is_ascii() || database_is_utf8() {
         return source;
     }
+    if !scope::in_transaction() {
+        return encode(&lossy(text.as_bytes()));
+    }
     // SAFETY: the result is the source or a new string, both terminated.
     unsafe {
-        if !pg_sys::IsTransactionState() {
-            return encode(&lossy(text.as_bytes()));
-        }
         CStr::from_ptr(pg_sys::pg_any_to_server(source.as_ptr(), source.count_bytes() as i32, PG_UTF8 as i32))
             .to_owned()
     }
@@ -62,7 +67,7 @@ pub fn identifiers(setting: &str) -> Vec<String> {
     // SAFETY: the names point into the copy, which lasts as long as the memory context.
     unsafe {
         pg_sys::SplitIdentifierString(pg_sys::pstrdup(encode(setting).as_ptr()), b',' as c_char, &mut names);
-        crate::pg::list::pointers::<c_char>(names).map(|name| from_c(name)).collect()
+        list::pointers::<c_char>(names).map(|name| from_c(name)).collect()
     }
 }
 

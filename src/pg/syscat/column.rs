@@ -2,8 +2,8 @@
 
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 
-use super::cached;
-use crate::pg::text;
+use super::scan::cached;
+use crate::pg::{scope, text};
 
 #[derive(Clone, Debug)]
 pub struct Column {
@@ -43,9 +43,7 @@ impl Column {
 
     fn slot(table: Oid, number: i16) -> Option<Option<Self>> {
         // SAFETY: this cache holds rows of pg_attribute.
-        unsafe {
-            cached(pg_sys::SearchSysCache2(SysCacheIdentifier::ATTNUM as i32, table.into(), number.into()), Self::read)
-        }
+        unsafe { cached(SysCacheIdentifier::ATTNUM, &[table.into(), number.into()], Self::read) }
     }
 
     pub fn numbered(table: Oid, number: i16) -> Option<Self> {
@@ -53,6 +51,7 @@ impl Column {
     }
 
     pub fn named(table: Oid, name: &str) -> Option<Self> {
+        scope::require_transaction();
         // SAFETY: takes a terminated string.
         Self::numbered(table, unsafe { pg_sys::get_attnum(table, text::encode(name).as_ptr()) })
     }

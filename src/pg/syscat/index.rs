@@ -4,12 +4,13 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, NodeTag, Oid, SysCacheIdentifier};
 
-use super::{cached, oid, select, Lookup};
+use super::scan::{cached, select, Lookup};
 use crate::pg::datum::FromSql;
-use crate::pg::heap::Row;
 use crate::pg::list;
+use crate::pg::tuple::Row;
 
-const INDEXES_OF_TABLE: Lookup = Lookup(pg_sys::IndexRelationId, oid(2678), 2);
+const INDEXES_OF_TABLE: Lookup =
+    Lookup::new(pg_sys::IndexRelationId, pg_sys::IndexIndrelidIndexId, pg_sys::Anum_pg_index_indrelid);
 
 /// What an index is ordered by first.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,13 +46,12 @@ impl Index {
         let tree = |datum: Datum| pg_sys::stringToNode(pg_sys::text_to_cstring(datum.cast_mut_ptr()));
         let column_of =
             |node: *mut pg_sys::Expr| list::node_as::<pg_sys::Var>(node, NodeTag::T_Var).map(|column| column.varattno);
-        let order = *(*row.datum(18)?.cast_mut_ptr::<pg_sys::oidvector>()).values.as_ptr();
-        let method = cached(
-            pg_sys::SearchSysCache1(SysCacheIdentifier::CLAOID as i32, order.into()),
-            |class: &pg_sys::FormData_pg_opclass| class.opcmethod,
-        )?;
+        let order =
+            *(*row.datum(pg_sys::Anum_pg_index_indclass as i16)?.cast_mut_ptr::<pg_sys::oidvector>()).values.as_ptr();
+        let method =
+            cached(SysCacheIdentifier::CLAOID, &[order.into()], |class: &pg_sys::FormData_pg_opclass| class.opcmethod)?;
         let column = *index.indkey.values.as_ptr();
-        let complete = row.datum(21).is_none_or(|predicate| {
+        let complete = row.datum(pg_sys::Anum_pg_index_indpred as i16).is_none_or(|predicate| {
             list::node_as::<pg_sys::NullTest>(tree(predicate), NodeTag::T_NullTest).is_some_and(|test| {
                 test.nulltesttype == pg_sys::NullTestType::IS_NOT_NULL && column_of(test.arg) == Some(column)
             })
@@ -62,7 +62,8 @@ impl Index {
         if column != 0 {
             return Some(Leading::Column(column));
         }
-        let expression = list::pointers::<pg_sys::Node>(tree(row.datum(20)?).cast()).next()?;
+        let expression =
+            list::pointers::<pg_sys::Node>(tree(row.datum(pg_sys::Anum_pg_index_indexprs as i16)?).cast()).next()?;
         let call = list::node_as::<pg_sys::FuncExpr>(expression, NodeTag::T_FuncExpr)?;
         let mut arguments = list::pointers::<pg_sys::Expr>(call.args);
         let constant = list::node_as::<pg_sys::Const>(arguments.next()?, NodeTag::T_Const)?;

@@ -5,13 +5,15 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::{oid, select, Class, Lookup};
+use super::class::Class;
+use super::scan::{select, Lookup};
 use crate::pg::datum;
-use crate::pg::heap::Row;
+use crate::pg::tuple::Row;
 
-const TRIGGERS_OF_TABLE: Lookup = Lookup(pg_sys::TriggerRelationId, oid(2701), 2);
-const TRIGGER: Lookup = Lookup(pg_sys::TriggerRelationId, oid(2702), 1);
-const ALL_TRIGGERS_OF_FUNCTION: Lookup = Lookup(pg_sys::TriggerRelationId, Oid::INVALID, 5);
+const TRIGGERS_OF_TABLE: Lookup =
+    Lookup::new(pg_sys::TriggerRelationId, pg_sys::TriggerRelidNameIndexId, pg_sys::Anum_pg_trigger_tgrelid);
+const TRIGGER: Lookup = Lookup::new(pg_sys::TriggerRelationId, pg_sys::TriggerOidIndexId, pg_sys::Anum_pg_trigger_oid);
+const ALL_TRIGGERS_OF_FUNCTION: Lookup = Lookup::new(pg_sys::TriggerRelationId, 0, pg_sys::Anum_pg_trigger_tgfoid);
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Trigger {
@@ -34,7 +36,8 @@ pub struct Trigger {
 impl Trigger {
     unsafe fn read(row: &Row) -> Self {
         let trigger: &pg_sys::FormData_pg_trigger = row.form();
-        let arguments = row.datum(16).map_or(&[][..], |arguments| datum::bytes(arguments));
+        let arguments =
+            row.datum(pg_sys::Anum_pg_trigger_tgargs as i16).map_or(&[][..], |arguments| datum::bytes(arguments));
         Self {
             oid: trigger.oid,
             table: trigger.tgrelid,
@@ -46,7 +49,7 @@ impl Trigger {
             is_internal: trigger.tgisinternal,
             columns: trigger.tgattr.values.as_slice(trigger.tgattr.dim1 as usize).to_vec(),
             argument: arguments.split(|&byte| byte == 0).next().unwrap_or_default().to_vec(),
-            conditional: row.datum(17).is_some(),
+            conditional: row.datum(pg_sys::Anum_pg_trigger_tgqual as i16).is_some(),
         }
     }
 

@@ -1,23 +1,24 @@
 //! The transaction of one step: finds rows, and deletes them.
 
-use super::Leaf;
+use super::state::Leaf;
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::catalog::{status, Binding};
-use crate::domain::schedule::{Method, Reach};
+use crate::domain::pacing::Budget;
+use crate::domain::schedule::{Method, PassKind};
 use crate::engine::expiry::delete::Fate;
 use crate::engine::find::btree::Walk;
-use crate::expire::{Expirer, Victim};
-use crate::pg::heap::{BlockReader, Tid};
+use crate::expire::{Expirer, Judge, Victim};
+use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
 use crate::pg::table::Table;
+use crate::pg::tuple::Tid;
 use crate::pg::{clock, process, session, syscat, xact};
 use crate::reaper::partitions::{self, Dropping};
 use crate::reaper::pass::Pass;
-use crate::reaper::throttle::Budget;
 use crate::settings;
-use crate::shared::table::Progress;
-use crate::shared::watch::Watch;
+use crate::shared::table::{Basis, Progress};
+use crate::shared::wakeup::Wakeup;
 
 /// A batch that runs user code is cancelled after this long. A row that is too slow alone gets more at each try.
 const TIME_LIMIT: Micros = SECOND;
@@ -38,53 +39,65 @@ pub struct Batch {
 }
 
 impl Leaf {
-    /// With no `reach`, retries rows that were set aside.
-    pub(super) fn work(&mut self, reach: Option<Reach>, budget: Budget, batch: &mut Batch) -> Result<Vec<Fate>> {
+    /// With no `kind`, retries rows that were set aside.
+    pub(super) fn work(&mut self, kind: Option<PassKind>, budget: Budget, batch: &mut Batch) -> Result<Vec<Fate>> {
         let locked = || Error::new(Code::LOCKED, "the table or its policy is locked by another transaction");
-        let table = lock::policy_for_use(self.root, false)
-            .then(|| Table::open_at_once(self.oid, Mode::RowExclusive))
-            .flatten()
-            .ok_or_else(locked)?;
+        if !status::lock_for_use(self.root, false) || !lock::try_table(self.oid, Mode::RowExclusive) {
+            return Err(locked());
+        }
+        let file = Table::open(self.oid, Mode::RowExclusive, Table::file).ok_or_else(locked)?;
         let binding = Binding::of(self.oid)?.filter(|binding| binding.root == self.root);
         // The roster has seen this revision active, and any change since has made another.
-        let Some(binding) =
-            binding.filter(|binding| status::load(binding.extension, self.root).revision == self.progress.basis.0)
+        let Some(binding) = binding
+            .filter(|binding| status::load(binding.extension, self.root).revision == self.progress.basis.revision)
         else {
             self.not_before = clock::wall() + 50 * MILLISECOND;
-            Watch::Roster(session::database()).fire();
+            Wakeup::Roster(session::database()).fire();
             return Ok(Vec::new());
         };
         batch.name = syscat::quoted_name(self.oid);
         process::report_activity(Some(&format!("pg_ttl: deleting expired rows from {}", batch.name)));
 
-        let basis = (self.progress.basis.0, table.file(), binding.index().map_or(0, |index| index.oid.into()));
-        let reach = if basis == self.progress.basis { reach } else { Some(self.start_over(basis, &binding)) };
+        let basis = Basis { file, index: binding.index().map_or(0, |index| index.oid.into()), ..self.progress.basis };
+        let kind = if basis == self.progress.basis { kind } else { Some(self.start_over(basis, &binding)) };
         let now = settings::now();
-        if binding.policy.options.drops_partitions() && self.drop_at <= now {
-            drop(table);
+        if binding.policy.options.drop_partitions() && self.drop_at <= now {
             let outcome = partitions::try_drop(&binding, now);
             self.drop_at = if let Dropping::NotBefore(at) = outcome { at } else { NEVER };
             self.not_before = if let Dropping::Done = outcome { now + SECOND } else { 0 };
             return Ok(Vec::new());
         }
 
-        let reader = BlockReader::new(&table);
+        let judge = Judge::new(&binding, now);
+        Table::open(self.oid, Mode::RowExclusive, |table| self.find_and_delete(kind, table, judge, budget, batch))
+            .ok_or_else(locked)?
+    }
+
+    fn find_and_delete(
+        &mut self,
+        kind: Option<PassKind>,
+        table: &Table,
+        judge: Judge,
+        budget: Budget,
+        batch: &mut Batch,
+    ) -> Result<Vec<Fate>> {
+        let binding = judge.binding;
         let plain = !table.has_row_delete_triggers()
             && binding.policy.options.archive_table.is_none()
             && budget.wal_bytes.is_infinite();
         let most = self.cost.batch(budget.time, budget.wal_bytes, if plain { 64 } else { 1 }).min(budget.rows);
-        batch.victims = match reach {
-            Some(reach) => self.search(reach, &table, &reader, &binding, most, budget)?,
-            None => find_again(&reader, &binding, batch.retried.insert(self.trouble.next_group(most, now)), now),
+        batch.victims = match kind {
+            Some(kind) => self.search(kind, table, judge, most, budget)?,
+            None => find_again(table, judge, batch.retried.insert(self.retries.next_group(most, settings::now()))),
         };
         if batch.victims.is_empty() {
             return Ok(Vec::new());
         }
 
-        let expirer = Expirer::prepare(&table, &binding)?;
+        let expirer = Expirer::prepare(table, binding)?;
         batch.runs_user_code = expirer.runs_user_code();
         if batch.runs_user_code {
-            let patience = if batch.victims.len() == 1 { self.trouble.patience() * 2 } else { 0 };
+            let patience = if batch.victims.len() == 1 { self.retries.patience() * 2 } else { 0 };
             xact::defer_nothing();
             xact::limit_time(patience.clamp(TIME_LIMIT, LONGEST_TIME_LIMIT));
         }
@@ -93,71 +106,72 @@ impl Leaf {
     }
 
     /// Rows have moved, or the way to find them has changed.
-    fn start_over(&mut self, basis: (Micros, u32, u32), binding: &Binding) -> Reach {
+    fn start_over(&mut self, basis: Basis, binding: &Binding) -> PassKind {
         let (policy, mark) = (&binding.policy, self.progress.mark);
         let lifetime = policy.rule.span().filter(|_| policy.stamps()).map_or(0, |span| span.nominal());
         *self = Self::with(self.oid, self.root, Progress { basis, mark, oldest: NEVER, ..Progress::default() });
-        self.progress.schedule.method =
-            Method { indexed: basis.2 != 0, lifetime, bounded: lifetime > 0 && binding.reader.columns.len() == 1 };
-        Reach::Full
+        self.progress.schedule.method = Method {
+            indexed: basis.index != 0,
+            lifetime,
+            bounded: lifetime > 0 && binding.rule.columns().lifetime.is_none(),
+        };
+        PassKind::Full
     }
 
-    fn begin_pass(&mut self, reach: Reach, table: &Table, binding: &Binding, budget: Budget) -> Result<Pass> {
+    fn begin_pass(&mut self, kind: PassKind, table: &Table, binding: &Binding, budget: Budget) -> Result<Pass> {
         let (now, progress) = (settings::now(), &mut self.progress);
         let mut pass = if let Some(index) = binding.index() {
-            let after = (reach == Reach::Due && progress.has_position).then_some(progress.position);
-            let walk = Walk::begin(table, index, &binding.reader, after);
-            let walk = walk
-                .ok_or_else(|| Error::new(Code::LOCKED, "the table's expiry index is locked by another transaction"))?;
+            let after = (kind == PassKind::Due && progress.has_position).then_some(progress.position);
             let (cutoff, most) = if progress.in_pass {
                 (progress.pass_cutoff, u64::MAX)
             } else {
                 (now, budget.time as u64 * ENTRIES_PER_MICROSECOND)
             };
-            Pass::by_index(reach, walk, cutoff, most)
+            Walk::with(table, index, &binding.rule, after, |walk| Pass::by_index(kind, walk, cutoff, most))
+                .ok_or_else(|| Error::new(Code::LOCKED, "the table's expiry index is locked by another transaction"))?
         } else {
-            Pass::by_sweep(reach, &mut self.ranges, table.blocks(), now)
+            Pass::by_sweep(kind, &mut self.ranges, table.blocks(), now)
         };
         if progress.in_pass {
             pass.skip_to(progress.pass_block, progress.schedule.next_expiry, &mut self.ranges);
         } else {
-            progress.schedule.begin(reach, now);
-            if reach == Reach::Full {
+            progress.schedule.begin(kind, now);
+            if kind == PassKind::Full {
                 progress.lost_retry_at = 0;
             }
-            (progress.in_pass, progress.pass_is_full, progress.pass_cutoff) = (true, reach == Reach::Full, pass.cutoff);
+            progress.in_pass = true;
+            progress.pass_is_full = kind == PassKind::Full;
+            progress.pass_cutoff = pass.cutoff;
         }
         Ok(pass)
     }
 
     fn search(
         &mut self,
-        reach: Reach,
+        kind: PassKind,
         table: &Table,
-        reader: &BlockReader,
-        binding: &Binding,
+        judge: Judge,
         most: usize,
         budget: Budget,
     ) -> Result<Vec<Victim>> {
-        let mut pass = self.pass.take().map_or_else(|| self.begin_pass(reach, table, binding, budget), Ok)?;
-        let (trouble, any_trouble) = (&self.trouble, !self.trouble.is_empty());
-        let set_aside = |row: Tid| any_trouble && trouble.contains(row.0);
+        let mut pass = self.pass.take().map_or_else(|| self.begin_pass(kind, table, judge.binding, budget), Ok)?;
+        let (retries, any_retries) = (&self.retries, !self.retries.is_empty());
+        let set_aside = |row: Tid| any_retries && retries.contains(row.0);
         let victims = pass.advance(
-            reader,
-            binding,
+            &mut BlockReader::new(table),
+            judge,
             &mut self.ranges,
-            settings::now(),
             most,
             clock::wall() + budget.time,
             set_aside,
         );
 
         let progress = &mut self.progress;
-        progress.oldest = victims.iter().map(|victim| victim.expiry).fold(progress.oldest, Micros::min);
+        progress.oldest = victims.iter().map(Victim::expiry).fold(progress.oldest, Micros::min);
         (progress.pass_block, progress.schedule.next_expiry) = (pass.next_block(), pass.next_expiry);
         if pass.is_finished() {
             progress.in_pass = false;
-            if pass.position.is_some() || pass.reach == Reach::Full {
+            if pass.position.is_some() || pass.kind == PassKind::Full {
                 (progress.has_position, progress.position) = (pass.position.is_some(), pass.position.unwrap_or(0));
             }
         } else {
@@ -168,12 +182,12 @@ impl Leaf {
 }
 
 /// Those of `rows`, which are in order, that are still there and still expired.
-fn find_again(reader: &BlockReader, binding: &Binding, rows: &[u64], now: Micros) -> Vec<Victim> {
-    let mut victims = Vec::new();
+fn find_again(table: &Table, judge: Judge, rows: &[u64]) -> Vec<Victim> {
+    let (mut reader, mut victims) = (BlockReader::new(table), Vec::new());
     for group in rows.chunk_by(|&a, &b| Tid(a).block() == Tid(b).block()) {
         reader.visit(Tid(group[0]).block(), |row| {
             if group.binary_search(&row.tid().0).is_ok() {
-                victims.extend(Victim::if_expired(binding, row, now));
+                victims.extend(judge.may_delete(row));
             }
         });
     }

@@ -25,7 +25,7 @@ struct Waiting {
 }
 
 #[derive(Debug, Default)]
-pub struct Trouble {
+pub struct RetryQueue {
     /// To be tried now.
     suspects: RoaringTreemap,
     /// The suspects that have been blocked before.
@@ -38,7 +38,7 @@ pub struct Trouble {
     oldest: Option<Micros>,
 }
 
-impl Trouble {
+impl RetryQueue {
     pub fn is_empty(&self) -> bool {
         self.suspects.is_empty() && self.waiting.iter().all(|waiting| waiting.rows.is_empty())
     }
@@ -147,14 +147,14 @@ mod tests {
     use super::*;
 
     /// Works through the suspects, and returns the number of batches.
-    fn drain(trouble: &mut Trouble, now: Micros, bad: impl Fn(u64) -> bool) -> usize {
+    fn drain(retries: &mut RetryQueue, now: Micros, bad: impl Fn(u64) -> bool) -> usize {
         let mut batches = 0;
-        while trouble.due_at() <= now {
+        while retries.due_at() <= now {
             batches += 1;
-            match trouble.next_group(1000, now)[..] {
-                [row] if bad(row) => trouble.block(row, 0, Cause::Refused, now),
-                ref group if group.iter().any(|&row| bad(row)) => trouble.suspect(group.iter().map(|&row| (row, 0))),
-                ref group => trouble.succeeded(group),
+            match retries.next_group(1000, now)[..] {
+                [row] if bad(row) => retries.block(row, 0, Cause::Refused, now),
+                ref group if group.iter().any(|&row| bad(row)) => retries.suspect(group.iter().map(|&row| (row, 0))),
+                ref group => retries.succeeded(group),
             }
         }
         batches
@@ -162,24 +162,24 @@ mod tests {
 
     #[test]
     fn a_few_bad_rows_are_found_in_few_batches() {
-        let mut trouble = Trouble::default();
-        trouble.suspect((0..10_000u32).map(|row| (row.into(), 0)));
-        assert!(drain(&mut trouble, 0, |row| row % 5_000 == 77) < 100);
-        assert_eq!(trouble.blocked(), 2);
+        let mut retries = RetryQueue::default();
+        retries.suspect((0..10_000u32).map(|row| (row.into(), 0)));
+        assert!(drain(&mut retries, 0, |row| row % 5_000 == 77) < 100);
+        assert_eq!(retries.blocked(), 2);
     }
 
     #[test]
     fn retries_back_off_and_end_when_the_cause_goes() {
-        let mut trouble = Trouble::default();
-        trouble.block(7, 5, Cause::Refused, 0);
+        let mut retries = RetryQueue::default();
+        retries.block(7, 5, Cause::Refused, 0);
         let mut times = Vec::new();
         for _ in 0..4 {
-            times.push(trouble.due_at() / SECOND);
-            let now = trouble.due_at();
-            drain(&mut trouble, now, |_| true);
+            times.push(retries.due_at() / SECOND);
+            let now = retries.due_at();
+            drain(&mut retries, now, |_| true);
         }
         assert_eq!(times, [1, 3, 7, 15]);
-        drain(&mut trouble, MINUTE, |_| false);
-        assert_eq!((trouble.blocked(), trouble.oldest()), (0, NEVER));
+        drain(&mut retries, MINUTE, |_| false);
+        assert_eq!((retries.blocked(), retries.oldest()), (0, NEVER));
     }
 }

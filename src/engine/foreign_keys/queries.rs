@@ -1,5 +1,24 @@
 //! Tells PostgreSQL's own foreign-key queries apart. They reach the planner like any other, marked only by their text.
 
+use std::cell::Cell;
+
+use crate::pg::global::Global;
+use crate::pg::session;
+
+/// During an ALTER TABLE, how many triggers it runs within.
+static ALTERING: Global<Cell<Option<usize>>> = Global::new(Cell::new(None));
+
+/// Marks an ALTER TABLE, which may check a foreign key against all rows.
+pub fn altering<R>(work: impl FnOnce() -> R) -> R {
+    ALTERING.during(Some(session::trigger_depth()), work)
+}
+
+/// False in the triggers of a write that the ALTER TABLE sets off.
+#[inline]
+pub fn is_altering() -> bool {
+    ALTERING.get().is_some_and(|depth| depth == session::trigger_depth())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KeyQuery {
     /// Does the referenced row exist?

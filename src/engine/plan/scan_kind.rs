@@ -9,13 +9,13 @@ use std::ffi::{c_char, c_int, CStr};
 
 use pgrx::pg_sys::{self, Oid, ParamListInfo, PlannedStmt, PlannerInfo, Query, RelOptInfo};
 
-use crate::domain::foreign_key::{self, KeyQuery};
+use crate::engine::foreign_keys::queries::{classify, is_altering, KeyQuery};
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
 use crate::pg::{identity, list};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum ScanKind {
     Query,
     ForeignKey(KeyQuery),
     /// The statement was announced to `exporting`.
@@ -28,10 +28,8 @@ type Planner = unsafe extern "C-unwind" fn(*mut Query, *const c_char, c_int, Par
 
 static NEXT: Global<Cell<Planner>> = Global::new(Cell::new(ffi::standard_planner));
 /// With how many entries at the start of the range table it covers.
-static PURPOSE: Global<Cell<(Purpose, u32)>> = Global::new(Cell::new((Purpose::Query, 0)));
+static PURPOSE: Global<Cell<(ScanKind, u32)>> = Global::new(Cell::new((ScanKind::Query, 0)));
 static EXPORT: Global<Cell<*const c_char>> = Global::new(Cell::new(std::ptr::null()));
-/// During an ALTER TABLE, how many triggers it runs within.
-static ALTERING: Global<Cell<Option<usize>>> = Global::new(Cell::new(None));
 
 pub fn install() {
     // SAFETY: runs once, while the library loads.
@@ -43,21 +41,6 @@ pub fn exporting<R>(source: *const c_char, work: impl FnOnce() -> R) -> R {
     EXPORT.during(source, work)
 }
 
-/// Marks an ALTER TABLE, which may check a foreign key against all rows.
-pub fn altering<R>(work: impl FnOnce() -> R) -> R {
-    ALTERING.during(Some(trigger_depth()), work)
-}
-
-/// False in the triggers of a write that the ALTER TABLE sets off.
-pub fn is_altering() -> bool {
-    ALTERING.get().is_some_and(|depth| depth == trigger_depth())
-}
-
-fn trigger_depth() -> usize {
-    // SAFETY: takes no arguments.
-    unsafe { pgrx::direct_function_call_as_datum(pg_sys::pg_trigger_depth, &[]) }.map_or(0, pg_sys::Datum::value)
-}
-
 unsafe extern "C-unwind" fn plan(
     query: *mut Query,
     source: *const c_char,
@@ -65,8 +48,8 @@ unsafe extern "C-unwind" fn plan(
     params: ParamListInfo,
 ) -> *mut PlannedStmt {
     // The server sets this flag only around foreign-key queries.
-    let for_key = ffi::InNoForceRLSOperation() || ALTERING.get().is_some();
-    if !for_key && EXPORT.get().is_null() && PURPOSE.get().0 == Purpose::Query {
+    let for_key = ffi::InNoForceRLSOperation() || is_altering();
+    if !for_key && EXPORT.get().is_null() && PURPOSE.get().0 == ScanKind::Query {
         return NEXT.get()(query, source, options, params);
     }
     entry_point(|| {
@@ -78,35 +61,35 @@ unsafe extern "C-unwind" fn plan(
         let purpose = if source.is_null() || named.is_empty() {
             None
         } else if source == EXPORT.get() {
-            (entries().len() == 1).then_some((Purpose::Export, 1))
+            (entries().len() == 1).then_some((ScanKind::Export, 1))
         } else {
             for_key.then(|| for_foreign_key(&*query, CStr::from_ptr(source), &named)).flatten()
         };
         PURPOSE
-            .during(purpose.unwrap_or((Purpose::Query, 0)), || guarded(|| NEXT.get()(query, source, options, params)))
+            .during(purpose.unwrap_or((ScanKind::Query, 0)), || guarded(|| NEXT.get()(query, source, options, params)))
     })
 }
 
-unsafe fn for_foreign_key(query: &Query, source: &CStr, named: &[Oid]) -> Option<(Purpose, u32)> {
-    let kind = foreign_key::classify(source.to_bytes())?;
+unsafe fn for_foreign_key(query: &Query, source: &CStr, named: &[Oid]) -> Option<(ScanKind, u32)> {
+    let kind = classify(source.to_bytes())?;
     if kind == KeyQuery::Validate {
         // The text may hold more statements than this one, and a write to a view names the view's table too.
         let reads = query.commandType == pg_sys::CmdType::CMD_SELECT && query.rowMarks.is_null();
-        return (is_altering() && reads && named.len() == 2).then_some((Purpose::ForeignKey(kind), 2));
+        return (is_altering() && reads && named.len() == 2).then_some((ScanKind::ForeignKey(kind), 2));
     }
     // The server runs these as the table's owner.
     (ffi::InNoForceRLSOperation() && identity::owns(identity::current_role(), named[0]))
-        .then_some((Purpose::ForeignKey(kind), 1))
+        .then_some((ScanKind::ForeignKey(kind), 1))
 }
 
 /// The purpose of one scan in the query that is being planned.
-pub unsafe fn of_scan(root: *mut PlannerInfo, rel: *mut RelOptInfo) -> Purpose {
+pub unsafe fn of_scan(root: *mut PlannerInfo, rel: *mut RelOptInfo) -> ScanKind {
     let (purpose, covered) = PURPOSE.get();
     let is_scan_of =
         |entry: u32| (*rel).relid == entry || pg_sys::bms_is_member(entry as c_int, (*rel).top_parent_relids);
     if (*root).parent_root.is_null() && (1..=covered).any(is_scan_of) {
         purpose
     } else {
-        Purpose::Query
+        ScanKind::Query
     }
 }

@@ -11,18 +11,22 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self, Datum, NodeTag, Oid, PlannerInfo, RelOptInfo, RestrictInfo};
 
 use crate::base::error::Result;
-use crate::engine::plan::purpose::{self, Purpose};
-use crate::pg::call::Call;
+use crate::engine::plan::scan_kind::{self, ScanKind};
+use crate::engine::rule::RowRule;
 use crate::pg::datum::ToSql;
 use crate::pg::ffi::{self, entry_point, guarded};
+use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::global::Global;
-use crate::pg::heap::RowReader;
+use crate::pg::heap;
+use crate::pg::lock::Mode;
+use crate::pg::table::Table;
+use crate::pg::tuple::Row;
 use crate::pg::{compat, list};
 
 /// `function(table, rule, columns...)`, or if it acts, `function(table, rule, NULL::internal, ctid, columns...)`.
 pub struct Condition {
     pub function: Oid,
-    pub reader: Rc<RowReader>,
+    pub rule: Rc<RowRule>,
     /// It has effects, so it runs after all other conditions.
     pub acts: bool,
 }
@@ -30,7 +34,7 @@ pub struct Condition {
 pub trait Conditions {
     /// A test that cannot fail, to keep other tables' cost low.
     fn is_known_plain(table: Oid) -> bool;
-    fn for_scan(table: Oid, purpose: Purpose) -> Option<Condition>;
+    fn for_scan(table: Oid, purpose: ScanKind) -> Option<Condition>;
 }
 
 static NEXT_RELATION: Global<Cell<pg_sys::get_relation_info_hook_type>> = Global::new(Cell::new(None));
@@ -41,7 +45,7 @@ static NEXT_STAGE: Global<Cell<pg_sys::create_upper_paths_hook_type>> = Global::
 static FUNCTIONS: Global<RefCell<Vec<(Oid, bool)>>> = Global::new(RefCell::new(Vec::new()));
 
 pub fn install<C: Conditions>() {
-    purpose::install();
+    scan_kind::install();
     // SAFETY: runs once, while the library loads.
     unsafe {
         NEXT_STAGE.set((&raw mut pg_sys::create_upper_paths_hook).replace(Some(on_stage::<C>)));
@@ -71,7 +75,7 @@ unsafe extern "C-unwind" fn on_stage<C: Conditions>(
         let target = (*(*root).parse).resultRelation as usize;
         let entry = list::pointers::<pg_sys::RangeTblEntry>((*(*root).parse).rtable).nth(target - 1);
         let table = (*entry.expect("an INSERT has a target")).relid;
-        if let Some(condition) = C::for_scan(table, Purpose::Conflict) {
+        if let Some(condition) = C::for_scan(table, ScanKind::Conflict) {
             // By now the WHERE clause is a list of conditions.
             conflict.onConflictWhere =
                 pg_sys::lcons(expression(table, target as u32, &condition).cast(), conflict.onConflictWhere.cast())
@@ -94,7 +98,7 @@ unsafe extern "C-unwind" fn on_relation<C: Conditions>(
         return;
     }
     entry_point(|| {
-        if let Some(condition) = C::for_scan(table, purpose::of_scan(root, rel)) {
+        if let Some(condition) = C::for_scan(table, scan_kind::of_scan(root, rel)) {
             attach(root, rel, expression(table, (*rel).relid, &condition));
             if !FUNCTIONS.borrow().contains(&(condition.function, condition.acts)) {
                 FUNCTIONS.borrow_mut().push((condition.function, condition.acts));
@@ -120,7 +124,7 @@ unsafe fn expression(table: Oid, relid: u32, condition: &Condition) -> *mut pg_s
         let column = |number, type_oid, modifier| {
             ffi::makeVar(relid as c_int, number, type_oid, modifier, Oid::INVALID, 0).cast()
         };
-        let rule = ffi::cstring_to_text(condition.reader.text.as_ptr()).into();
+        let rule = ffi::cstring_to_text(condition.rule.json().as_ptr()).into();
         let row = || {
             [
                 constant(pg_sys::INTERNALOID, 8, None),
@@ -130,7 +134,7 @@ unsafe fn expression(table: Oid, relid: u32, condition: &Condition) -> *mut pg_s
         let arguments = [constant(pg_sys::REGCLASSOID, 4, table.to_sql()), constant(pg_sys::TEXTOID, -1, Some(rule))]
             .into_iter()
             .chain(condition.acts.then(row).into_iter().flatten())
-            .chain(condition.reader.columns.iter().map(|own| column(own.number, own.type_oid, own.declared_modifier)));
+            .chain(condition.rule.columns().iter().map(|own| column(own.number, own.type_oid, own.declared_modifier)));
         let arguments = arguments.fold(null_mut(), |list, argument| ffi::lappend(list, argument));
         ffi::makeFuncExpr(
             condition.function,
@@ -217,19 +221,45 @@ fn cost(per_row: f64) -> pg_sys::QualCost {
     pg_sys::QualCost { startup: 0.0, per_tuple: per_row - 1e-9 }
 }
 
-/// Tells the planner that a condition keeps nearly every row. Left to itself it would expect a third.
-pub fn planner_support(call: &Call) -> Result<i64> {
-    // SAFETY: the argument is a request node, whose type is checked.
+/// What a planner support function returns: its request, or null to leave the matter to the planner.
+struct Answer(*mut pg_sys::SupportRequestSelectivity);
+
+// SAFETY: the planner takes any pointer back that it passed in, or a null one.
+unsafe impl ToSql for Answer {
+    fn writes(type_oid: Oid) -> bool {
+        type_oid == pg_sys::INTERNALOID
+    }
+
+    fn to_sql(&self) -> Option<Datum> {
+        Some(self.0.into())
+    }
+}
+
+/// Tells the planner that a qual keeps nearly every row. Left to itself it would expect a third.
+fn planner_support(call: &Call) -> Result<Answer> {
+    // SAFETY: only the planner calls a function that returns `internal`, and with a request node.
     let request = call.datum(0).and_then(|node| unsafe {
         list::node_as::<pg_sys::SupportRequestSelectivity>(
             node.cast_mut_ptr::<pg_sys::Node>(),
             NodeTag::T_SupportRequestSelectivity,
         )
     });
-    Ok(request.map_or(0, |request| {
+    Ok(Answer(request.map_or(null_mut(), |request| {
         request.selectivity = 1.0;
-        std::ptr::from_mut(request) as i64
-    }))
+        request
+    })))
 }
 
-crate::pg::call::sql_functions!(planner_support);
+sql_functions!(planner_support);
+
+/// Lends out the row that a qual which acts is being asked about, with its table. None if the table is gone.
+pub fn with_scanned_row<R>(call: &Call, work: impl FnOnce(&Table, &Row) -> R) -> Result<Option<R>> {
+    // No expression in SQL has this type, so the call is one that `expression` made.
+    if call.type_of(2) != pg_sys::INTERNALOID {
+        return Err(Call::wrong_context("by a plan of pg_ttl's making"));
+    }
+    let (table, place) = (call.require(0)?, call.require(3)?);
+    // SAFETY: the scan has found the row at this place visible, and keeps its page pinned.
+    let lend = |table: &Table| unsafe { heap::with_row_at(table, place, |row| work(table, row)) };
+    Ok(Table::open(table, Mode::RowExclusive, lend).flatten())
+}

@@ -1,0 +1,60 @@
+//! The executor hooks. For most queries they test two variables and hand over.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use pgrx::pg_sys::{self, QueryDesc, ResultRelInfo};
+
+use super::expiry::{deferred, frame};
+use super::foreign_keys::actions;
+use super::running;
+use crate::pg::ffi::{self, entry_point, guarded};
+use crate::pg::global::Global;
+use crate::pg::list;
+
+type Start = unsafe extern "C-unwind" fn(*mut QueryDesc, c_int);
+type Finish = unsafe extern "C-unwind" fn(*mut QueryDesc);
+
+static NEXT_START: Global<Cell<Start>> = Global::new(Cell::new(ffi::standard_ExecutorStart));
+static NEXT_FINISH: Global<Cell<Finish>> = Global::new(Cell::new(ffi::standard_ExecutorFinish));
+
+pub fn install() {
+    // SAFETY: runs once, while the library loads.
+    unsafe {
+        NEXT_START.set((&raw mut pg_sys::ExecutorStart_hook).replace(Some(start)).unwrap_or(NEXT_START.get()));
+        NEXT_FINISH.set((&raw mut pg_sys::ExecutorFinish_hook).replace(Some(finish)).unwrap_or(NEXT_FINISH.get()));
+    }
+}
+
+unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
+    NEXT_START.get()(query, flags);
+    if frame::any() {
+        entry_point(|| started_in_expiry(query));
+    }
+}
+
+unsafe fn started_in_expiry(query: *mut QueryDesc) {
+    let firing = actions::firing_executor((*query).estate);
+    for target in list::pointers::<ResultRelInfo>((*(*query).estate).es_opened_result_relations) {
+        if let (true, Some(firing)) = (deferred::intercept(target), firing) {
+            deferred::result_relation(firing, (*(*target).ri_RelationDesc).rd_id);
+        }
+    }
+    if firing.is_some() {
+        actions::started(query);
+    }
+}
+
+unsafe extern "C-unwind" fn finish(query: *mut QueryDesc) {
+    if !frame::any() && !running::any() {
+        return NEXT_FINISH.get()(query);
+    }
+    entry_point(|| {
+        let estate = (*query).estate;
+        running::run_tasks(query);
+        frame::while_firing(estate, || guarded(|| NEXT_FINISH.get()(query)));
+        if let Some(firing) = actions::firing_executor(estate) {
+            actions::finished(estate, firing);
+        }
+    });
+}

@@ -1,0 +1,190 @@
+//! Deleting victims, with all that goes with an expiry: triggers, the archive, statistics and messages.
+
+use serde_json::json;
+
+use super::judge::Victim;
+use crate::base::error::{Code, Error, Result};
+use crate::catalog::{archive, Binding};
+use crate::engine::expiry::delete::{self, Fate};
+use crate::engine::expiry::{self, owner, Outcome};
+use crate::pg::lock::Mode;
+use crate::pg::sql::RowSet;
+use crate::pg::syscat::{self, Class};
+use crate::pg::table::Table;
+use crate::pg::tuple::Version;
+use crate::pg::{clock, identity, messages, session, text, Oid};
+use crate::shared::table::Counters;
+use crate::{settings, shared};
+
+/// A table made ready for deleting from. What would fail for every row alike fails in `prepare`.
+pub struct Expirer<'a> {
+    table: &'a Table,
+    binding: &'a Binding,
+    /// The policy's table, if it is another and has statement triggers.
+    root: Option<Oid>,
+    archive: Option<String>,
+    /// Who triggers and the archive's INSERT run as, if there are any.
+    owner: Option<Oid>,
+}
+
+impl<'a> Expirer<'a> {
+    pub fn prepare(table: &'a Table, binding: &'a Binding) -> Result<Self> {
+        binding.check_stamps()?;
+        table.check_replica_identity();
+        let is_child = binding.root != binding.table && Class::of(binding.root).is_some_and(|root| root.has_triggers);
+        let fires =
+            || Table::open(binding.root, Mode::RowExclusive, Table::has_statement_delete_triggers) == Some(true);
+        let root = (is_child && fires()).then_some(binding.root);
+        let archive = archive::resolve(&binding.policy.options)?
+            .map(|archive| archive::statement(binding, archive))
+            .transpose()?;
+        let runs_code = root.is_some()
+            || archive.is_some()
+            || table.has_row_delete_triggers()
+            || table.has_statement_delete_triggers();
+        let owner = runs_code.then(|| acting_owner(binding)).transpose()?;
+        owner.map_or(Ok(()), |owner| check_connection(binding, owner))?;
+        Ok(Self { table, binding, root, archive, owner })
+    }
+
+    pub fn runs_user_code(&self) -> bool {
+        self.owner.is_some()
+    }
+
+    /// Deletes the rows that nobody has changed since they were found. Without `wait`, locked ones are left.
+    pub fn expire(&self, victims: &[Victim], wait: bool) -> Vec<Fate> {
+        self.run(victims, wait, false).result
+    }
+
+    fn run(&self, victims: &[Victim], wait: bool, look_for_new_children: bool) -> Outcome<Vec<Fate>> {
+        if victims.is_empty() {
+            return Outcome { result: Vec::new(), new_child: None };
+        }
+        let (started, wal) = (clock::wall(), session::wal_written());
+        let versions: Vec<Version> = victims.iter().map(Victim::version).collect();
+        self.mark("begin");
+        let outcome = match self.owner {
+            None => Outcome { result: delete::without_triggers(self.table, &versions, wait), new_child: None },
+            Some(owner) => expiry::as_owner(owner, self.binding.table, look_for_new_children, || {
+                self.run_user_code(&versions, wait)
+            }),
+        };
+        self.mark("end");
+
+        let (finished, now) = (clock::wall(), settings::wall_clock());
+        let mut counters = Counters {
+            wal_bytes: session::wal_written() - wal,
+            busy_time: finished - started,
+            last_run: finished,
+            ..Counters::default()
+        };
+        for (victim, _) in victims.iter().zip(&outcome.result).filter(|(_, &fate)| fate == Fate::Done) {
+            counters.delays.record(now.saturating_sub(victim.expiry()).max(0), 1);
+        }
+        record(self.binding, &counters);
+        outcome
+    }
+
+    fn run_user_code(&self, versions: &[Version], wait: bool) -> Vec<Fate> {
+        let delete = |kept: Option<&RowSet>| {
+            let through = |target: &Table| delete::with_triggers(self.table, target, versions, wait, kept);
+            self.root
+                .and_then(|root| Table::open(root, Mode::RowExclusive, through))
+                .unwrap_or_else(|| through(self.table))
+        };
+        let Some(statement) = &self.archive else { return delete(None) };
+        RowSet::with(self.table, archive::ROWS, |kept| {
+            let fates = delete(Some(kept));
+            if fates.contains(&Fate::Done) {
+                kept.run(statement);
+            }
+            fates
+        })
+    }
+
+    /// Brackets the deletes for logical decoding, since a user's transaction may hold its own beside them.
+    fn mark(&self, event: &str) {
+        if self.table.is_decoded() {
+            messages::log_message(
+                c"pg_ttl",
+                &json!({"expiry": event, "table": syscat::quoted_name(self.binding.root)}).to_string(),
+            );
+        }
+    }
+}
+
+/// Counts deleted rows and announces them, both at commit.
+pub fn record(binding: &Binding, counters: &Counters) {
+    shared::commit::count(binding.root, counters);
+    let rows = counters.delays.total();
+    if let Some(channel) = binding.policy.options.notify_channel.as_ref().filter(|_| rows > 0) {
+        // The time also keeps the server from folding equal messages of one transaction into one.
+        let message =
+            json!({"table": syscat::quoted_name(binding.root), "rows": rows, "at": clock::to_text(counters.last_run)});
+        messages::notify(channel, &message.to_string());
+    }
+}
+
+/// A child's triggers may have been written by its own owner or by its parent's. They run as the one of the two whose
+/// rights the other has anyway, so that neither gains any.
+pub fn acting_owner(binding: &Binding) -> Result<Oid> {
+    let [root, leaf] =
+        [binding.root, binding.table].map(|table| Class::of(table).map_or(Oid::INVALID, |class| class.owner));
+    if identity::covers(leaf, root) {
+        Ok(root)
+    } else if identity::covers(root, leaf) {
+        Ok(leaf)
+    } else {
+        let [root, leaf] = [binding.root, binding.table].map(syscat::name);
+        Err(Error::new(Code::NOT_ALLOWED, format!("tables \"{root}\" and \"{leaf}\" have unrelated owners"))
+            .detail("Their delete triggers cannot run as either owner without giving the other its rights.")
+            .hint("Give both tables the same owner."))
+    }
+}
+
+/// A connection keeps a PL/pgSQL function with the types that it found when it first ran, and temporary ones are found
+/// first. Their constraints and casts would run as the owner.
+fn check_connection(binding: &Binding, owner: Oid) -> Result<()> {
+    if identity::covers(owner::connection_role(), owner) || !syscat::has_temporary_code() {
+        return Ok(());
+    }
+    let table = syscat::name(binding.root);
+    Err(Error::new(
+        Code::NOT_ALLOWED,
+        format!("cannot remove an expired row of \"{table}\" in a connection that has temporary types or functions"),
+    )
+    .detail("The row's triggers run as the table's owner, and could be led to use them.")
+    .hint("Drop them, or wait until the reaper has deleted the row."))
+}
+
+/// For a write that needs a row to go which a hold protects.
+pub fn held_error(binding: &Binding) -> Error {
+    let (name, table) = (syscat::name(binding.root), text::literal(&syscat::quoted_name(binding.root)));
+    Error::new(Code::WRONG_STATE, format!("this write would remove an expired row of \"{name}\", whose TTL policy is held"))
+        .detail("Existing rows are kept for ttl.hold_period after a policy is set or shortened, so that a mistake can be undone.")
+        .hint(format!("If the policy is right, SELECT ttl.resume({table}). If not, correct it or SELECT ttl.disable({table})."))
+}
+
+/// Expires hidden rows that are in the way of a write, waiting for whoever holds them.
+pub fn make_way(binding: &Binding, victims: &[Victim]) -> Result<Vec<Fate>> {
+    let name = || syscat::name(binding.root);
+    let expire = |table: &Table| Ok(Expirer::prepare(table, binding)?.run(victims, true, true));
+    let Some(outcome) = Table::open(binding.table, Mode::RowExclusive, expire) else { return Ok(Vec::new()) };
+    let Outcome { result: fates, new_child } = outcome?;
+    if let Some(child) = new_child.map(syscat::name) {
+        return Err(Error::new(
+            Code::FOREIGN_KEY_VIOLATION,
+            format!("a new row of \"{child}\" refers to an expired row of \"{}\"", name()),
+        )
+        .detail("The expired row is in the way of this write, and removing it would take the new one with it.")
+        .hint("Write the parent before the rows that refer to it."));
+    }
+    if fates.contains(&Fate::Spared) {
+        return Err(Error::new(
+            Code::WRONG_STATE,
+            format!("an expired row of \"{}\" is in the way of this write", name()),
+        )
+        .detail("A BEFORE DELETE trigger kept the row from being deleted."));
+    }
+    Ok(fates)
+}

@@ -1,0 +1,31 @@
+//! Checks on when a call is made, where the server itself has only assertions.
+
+use std::cell::Cell;
+
+use super::ffi;
+use super::global::Global;
+
+static LOANS: Global<Cell<usize>> = Global::new(Cell::new(0));
+
+/// Whether catalogs can be read and locks taken.
+#[inline]
+pub fn in_transaction() -> bool {
+    // SAFETY: reads a variable.
+    unsafe { ffi::IsTransactionState() }
+}
+
+#[inline]
+#[track_caller]
+pub fn require_transaction() {
+    assert!(in_transaction(), "this needs a transaction");
+}
+
+/// Runs `work`, which has been lent something that the end of the transaction would take away.
+pub fn lending<R>(work: impl FnOnce() -> R) -> R {
+    LOANS.during(LOANS.get() + 1, work)
+}
+
+/// How many calls of `lending` are running. Whatever may commit checks that it is within none of its caller's.
+pub fn loans() -> usize {
+    LOANS.get()
+}
