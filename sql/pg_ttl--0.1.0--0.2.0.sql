@@ -1,5 +1,21 @@
 -- Adds to 0.1.0 and drops nothing, so that users' views and grants stay. Policies and statuses are read as they are.
 
+CREATE FUNCTION ttl._hidden(regclass, rule text, VARIADIC columns "any")
+RETURNS boolean LANGUAGE c STABLE SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_hidden';
+COMMENT ON FUNCTION ttl._hidden IS 'Internal: finds the hidden rows that a DELETE''s condition matches.';
+
+CREATE FUNCTION ttl._mergeable_at(oid, text, internal, tid)
+RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_mergeable_at';
+COMMENT ON FUNCTION ttl._mergeable_at IS 'Internal: the same as _mergeable, for a partition with a policy of its own.';
+
+CREATE FUNCTION ttl._deletes(regclass, rule text, internal, tid, VARIADIC columns "any")
+RETURNS boolean LANGUAGE c SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_deletes';
+COMMENT ON FUNCTION ttl._deletes IS 'Internal: keeps a hidden row from a DELETE, and expires it.';
+
+CREATE FUNCTION ttl._deletes_matching(regclass, rule text, internal, tid, VARIADIC columns "any")
+RETURNS boolean LANGUAGE c SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_deletes_matching';
+COMMENT ON FUNCTION ttl._deletes_matching IS 'Internal: the same, if the DELETE''s condition would match the row.';
+
 CREATE FUNCTION ttl._problems_of(regclass) RETURNS TABLE (problem text, detail text, fix text)
 LANGUAGE c STABLE ROWS 1 AS 'MODULE_PATHNAME', 'pg_ttl_problems_of';
 COMMENT ON FUNCTION ttl._problems_of IS 'Internal: what a policy''s state adds to ttl.check().';
@@ -40,4 +56,5 @@ UNION ALL
     FROM p WHERE epoch_unit IS NOT NULL AND ttl._has_implausible_times(table_name)
 $$;
 
-GRANT EXECUTE ON FUNCTION ttl._problems_of TO PUBLIC;
+GRANT EXECUTE ON FUNCTION ttl._hidden, ttl._mergeable_at, ttl._deletes, ttl._deletes_matching, ttl._problems_of TO
+    PUBLIC;

@@ -1,13 +1,14 @@
 //! pg_ttl gives PostgreSQL rows a time to live. docs/architecture.md has the picture.
 //!
-//! Imports run one way, down this list: `api`, `ddl`, `policy`, `reaper` and `hide`, `expire`, `catalog`, `shared`,
-//! `settings`, `engine`, `pg` and `domain`, `base`. A test holds the source to that.
+//! Imports run one way, down this list: `api`, `ddl`, `policy`, `reaper` and `hide`, `copies`, `expire`, `catalog`,
+//! `shared`, `settings`, `engine`, `pg` and `domain`, `base`. A test holds the source to that.
 
 #![deny(unsafe_code)]
 
 mod api;
 mod base;
 mod catalog;
+mod copies;
 mod ddl;
 mod domain;
 #[allow(unsafe_code)]

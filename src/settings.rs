@@ -1,15 +1,15 @@
-//! The `ttl.*` settings, and the clock that they move.
+//! The `ttl.*` settings.
 
 use std::cell::Cell;
 use std::ffi::CStr;
 
 use crate::base::time::{Micros, Span};
 use crate::domain::duration;
-use crate::engine::clock as statement_clock;
 use crate::engine::expiry::owner;
+use crate::engine::now;
+use crate::pg::clock;
 use crate::pg::global::Global;
 use crate::pg::guc::{self, GucContext, GucFlags, GucRegistry, GucSetting, Parsed};
-use crate::pg::{clock, identity, session, Oid};
 
 pub const MOST_WORKERS: usize = 64;
 
@@ -17,10 +17,11 @@ pub static REAPER_ENABLED: GucSetting<bool> = GucSetting::<bool>::new(true);
 pub static MAX_WORKERS: GucSetting<i32> = GucSetting::<i32>::new(2);
 pub static MAX_ROWS_PER_SECOND: GucSetting<i32> = GucSetting::<i32>::new(0);
 static MAX_WAL_KILOBYTES: GucSetting<i32> = GucSetting::<i32>::new(0);
-static INCLUDE_EXPIRED: GucSetting<bool> = GucSetting::<bool>::new(false);
-static PRESERVE_MODIFIED: GucSetting<bool> = GucSetting::<bool>::new(false);
+/// These three are for `copies` alone.
+pub static COPYING: GucSetting<bool> = GucSetting::<bool>::new(false);
+pub static INCLUDE_EXPIRED: GucSetting<bool> = GucSetting::<bool>::new(false);
+pub static PRESERVE_MODIFIED: GucSetting<bool> = GucSetting::<bool>::new(false);
 
-static CLOCK_OFFSET: Global<Cell<Span>> = Global::new(Cell::new(Span::of(0)));
 pub static HOLD_PERIOD: Global<Cell<Micros>> = Global::new(Cell::new(0));
 pub static MAX_REPLICA_LAG: Global<Cell<Micros>> = Global::new(Cell::new(0));
 
@@ -46,15 +47,9 @@ macro_rules! durations {
 }
 
 durations! {
-    ClockOffset(from Micros::MIN) => move_clock;
+    ClockOffset(from Micros::MIN) => now::set_offset;
     HoldPeriod(from 0) => |value: Span| HOLD_PERIOD.set(value.nominal());
     MaxReplicaLag(from 0) => |value: Span| MAX_REPLICA_LAG.set(value.nominal());
-}
-
-fn move_clock(offset: Span) {
-    if offset != CLOCK_OFFSET.get() {
-        statement_clock::keep_for_open_cursors(CLOCK_OFFSET.replace(offset));
-    }
 }
 
 pub fn define() {
@@ -82,36 +77,18 @@ pub fn define() {
     flag(c"ttl.include_expired", about, &INCLUDE_EXPIRED, Userset);
     let about = c"Keeps the modification times written to the tables that this connection's role owns.";
     flag(c"ttl.preserve_modified", about, &PRESERVE_MODIFIED, Userset);
+    guc::define_planner_flag(
+        c"ttl.copying",
+        c"Marks this connection as a tool that copies rows as they are stored.",
+        &COPYING,
+    );
     ClockOffset::define(c"ttl.clock_offset", c"Moves ttl.now() for this connection, for tests.", c"0", Suset, plain());
 
     owner::install();
+    now::define_setting();
     guc::reserve_prefix(c"ttl");
-}
-
-/// `ttl.now()`
-pub fn now() -> Micros {
-    statement_clock::statement(CLOCK_OFFSET.get())
-}
-
-/// The time for a stamp.
-pub fn wall_clock() -> Micros {
-    CLOCK_OFFSET.get().after(clock::wall())
 }
 
 pub fn max_wal_bytes_per_second() -> i64 {
     i64::from(MAX_WAL_KILOBYTES.get()) * 1024
-}
-
-pub fn includes_expired(table: Oid) -> bool {
-    INCLUDE_EXPIRED.get() && is_connections_own(table)
-}
-
-pub fn preserves_modified(table: Oid) -> bool {
-    (PRESERVE_MODIFIED.get() || session::is_pg_restore()) && is_connections_own(table)
-}
-
-/// It is the connection's role that counts, so that no SECURITY DEFINER function or view can be made to see more. An
-/// expiry runs the triggers of several roles, and is nobody's connection.
-fn is_connections_own(table: Oid) -> bool {
-    !owner::in_expiry() && identity::owns(identity::outer_role(), table)
 }

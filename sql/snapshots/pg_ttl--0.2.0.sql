@@ -133,7 +133,23 @@ CREATE FUNCTION ttl._mergeable(regclass, rule text, VARIADIC columns "any")
 RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_mergeable';
 COMMENT ON FUNCTION ttl._mergeable IS 'Internal: keeps ON CONFLICT DO UPDATE from updating a hidden row.';
 
--- These two delete rows. An argument of type internal keeps SQL from calling them.
+CREATE FUNCTION ttl._hidden(regclass, rule text, VARIADIC columns "any")
+RETURNS boolean LANGUAGE c STABLE SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_hidden';
+COMMENT ON FUNCTION ttl._hidden IS 'Internal: finds the hidden rows that a DELETE''s condition matches.';
+
+-- These go by a row's place, and all but the first delete rows. An argument of type internal keeps SQL from calling them.
+CREATE FUNCTION ttl._mergeable_at(oid, text, internal, tid)
+RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_mergeable_at';
+COMMENT ON FUNCTION ttl._mergeable_at IS 'Internal: the same as _mergeable, for a partition with a policy of its own.';
+
+CREATE FUNCTION ttl._deletes(regclass, rule text, internal, tid, VARIADIC columns "any")
+RETURNS boolean LANGUAGE c SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_deletes';
+COMMENT ON FUNCTION ttl._deletes IS 'Internal: keeps a hidden row from a DELETE, and expires it.';
+
+CREATE FUNCTION ttl._deletes_matching(regclass, rule text, internal, tid, VARIADIC columns "any")
+RETURNS boolean LANGUAGE c SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_deletes_matching';
+COMMENT ON FUNCTION ttl._deletes_matching IS 'Internal: the same, if the DELETE''s condition would match the row.';
+
 CREATE FUNCTION ttl._still_refers(regclass, rule text, internal, tid, VARIADIC columns "any")
 RETURNS boolean LANGUAGE c SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_still_refers';
 COMMENT ON FUNCTION ttl._still_refers IS 'Internal: expires a hidden child that a foreign key would check or update.';

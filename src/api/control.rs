@@ -6,7 +6,7 @@ use super::{check_not_inherited, check_owner, owned_table, policy_to_change, tab
 use crate::base::error::{rows, Code, Error, Result};
 use crate::base::plain::Text;
 use crate::base::time::SECOND;
-use crate::catalog::{archive, family, health, status, triggers, Binding, Extension};
+use crate::catalog::{archive, family, health, pglogical, status, triggers, Binding, Extension};
 use crate::domain::status::{Action, Pause};
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::global::Finally;
@@ -19,7 +19,7 @@ use crate::shared;
 use crate::shared::table::{self, Counters, Tally};
 
 fn disable(call: &Call) -> Result<()> {
-    let (table, extension) = (table_to_change(call)?, Extension::require()?);
+    let (table, extension) = (table_to_change(call)?, Extension::require_installed()?);
     if triggers::policies_on(extension, table).is_empty() {
         Binding::of(table)?.map_or(Ok(()), |inherited| check_not_inherited(&inherited, Code::WRONG_STATE))?;
         error::notice(Error::note(format!("table \"{}\" has no TTL policy, skipping", syscat::name(table))));
@@ -43,7 +43,7 @@ fn pause(call: &Call) -> Result<()> {
 
 fn resume(call: &Call) -> Result<()> {
     let root = policy_to_change(call)?;
-    archive::resolve(&root.policy.options)?;
+    archive::check(&root)?;
     let before = status::load(root.extension, root.table);
     let mut unindexed = None;
     if before.failure.is_some() || health::damage(&root, &before)?.is_some() {
@@ -53,6 +53,7 @@ fn resume(call: &Call) -> Result<()> {
     }
     status::update(root.extension, root.table, |status| {
         status.paused = None;
+        status.accepted_subscriptions = pglogical::subscriptions();
         status.hold = None;
         status.failure = None;
         status.withdraw(Action::Count);
@@ -71,7 +72,8 @@ fn reap(call: &Call) -> Result<u64> {
     let root = Binding::require(table)?.root;
     check_owner(root)?;
     status::lock_for_use(root, true);
-    let leaves = Binding::leaves(&family::locked_members(table, Mode::RowExclusive))?;
+    family::locked_members(table, Mode::RowExclusive);
+    let leaves = Binding::leaves(&family::attached_members(table))?;
     check_owner(Binding::require(table)?.root)?;
 
     let started_at = clock::wall();
@@ -82,7 +84,7 @@ fn reap(call: &Call) -> Result<u64> {
     });
     let mut reported_at = started_at;
     publish();
-    let outcome = reaper::now::reap(&leaves, most, |done| {
+    let outcome = reaper::at_once::reap(&leaves, most, |done| {
         tally.set(Tally { done, ..tally.get() });
         publish();
         if clock::wall() - reported_at >= SECOND {

@@ -59,6 +59,11 @@ fn take_common(call: &Call, policy: &mut Policy) -> Result<()> {
     Ok(())
 }
 
+fn set(mut change: Change) -> Result<()> {
+    columns::read_as_now(change.table, &change.columns, &mut change.policy.rule)?;
+    change.apply()
+}
+
 fn expire_after(call: &Call) -> Result<()> {
     let (table, old, mut policy) = begin(call, Kind::ExpireAfter)?;
     let default_ttl = durations::any(call, "default_ttl")?.map(|span| match span {
@@ -81,7 +86,7 @@ fn expire_after(call: &Call) -> Result<()> {
     take_common(call, &mut policy)?;
     let stamp = call.get("modified_column").map(|Name(name)| name).or(before.map(|before| before.time));
     let columns = Inputs { time: columns::stamp(table, stamp.as_deref())?, lifetime };
-    Change { table, old, policy, columns }.apply()
+    set(Change { table, old, policy, columns })
 }
 
 fn expire_at(call: &Call) -> Result<()> {
@@ -97,7 +102,7 @@ fn expire_at(call: &Call) -> Result<()> {
         policy.rule.epoch_unit = Some(EpochUnit::parse(&unit)?);
     }
     take_common(call, &mut policy)?;
-    Change { table, old, policy, columns: Inputs { time, lifetime: None } }.apply()
+    set(Change { table, old, policy, columns: Inputs { time, lifetime: None } })
 }
 
 sql_functions!(expire_after, expire_at);

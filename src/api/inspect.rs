@@ -7,13 +7,13 @@ use crate::base::error::{Code, Error, Result};
 use crate::base::time::{Micros, Span, DAY, NEVER};
 use crate::catalog::{family, Binding};
 use crate::domain::rule::{has_expired, Lifetime, Time};
+use crate::engine::now;
 use crate::expire::survey;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::Mode;
 use crate::pg::table::Table;
 use crate::pg::{identity, syscat, Oid};
-use crate::settings;
 
 const MOST_PERIODS: i32 = 10_000;
 const BAR_WIDTH: u64 = 40;
@@ -36,11 +36,12 @@ fn readable_leaves(call: &Call) -> Result<Vec<Rc<Binding>>> {
     if !may_inspect(&*Binding::require(table)?) {
         return Err(denied().detail("This needs the right to read the policy's columns in every row."));
     }
+    Binding::require(table)?.check_readable()?;
     Binding::leaves(&members)
 }
 
 fn preview(call: &Call) -> Result<()> {
-    let (leaves, now) = (readable_leaves(call)?, settings::now());
+    let (leaves, now) = (readable_leaves(call)?, now::statement());
     let (mut total, mut expired, mut never, mut unreadable, mut next) = (0u64, 0u64, 0u64, 0u64, NEVER);
     survey::scan_all(&leaves, |leaf, row| {
         let (time, lifetime) = leaf.rule.read(row);
@@ -68,7 +69,7 @@ fn forecast(call: &Call) -> Result<()> {
     if !(1..=MOST_PERIODS).contains(&periods) {
         return Err(Error::bad_argument("periods is out of range").detail(format!("It must be 1 to {MOST_PERIODS}.")));
     }
-    let (leaves, now) = (readable_leaves(call)?, settings::now());
+    let (leaves, now) = (readable_leaves(call)?, now::statement());
     let times = |count: i32| Span { months: period.months * count, micros: period.micros.saturating_mul(count.into()) };
     let ends: Vec<Micros> = (0..=periods).map(|count| times(count).after(now)).collect();
 

@@ -6,15 +6,17 @@ use super::{durations, policy_to_change};
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::{Span, SECOND};
 use crate::catalog::{archive, Binding};
+use crate::domain::archive::{Route, Routes};
 use crate::domain::hours::Hours;
-use crate::domain::options::Setting;
+use crate::domain::options::{Setting, TableName};
 use crate::domain::policy::Policy;
 use crate::domain::rule::Kind;
 use crate::engine::expiry::owner;
+use crate::expire;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::lock::{self, Mode};
 use crate::pg::sql::RowSet;
-use crate::pg::syscat::{self, Class, Column};
+use crate::pg::syscat::{self, Class};
 use crate::pg::table::Table;
 use crate::pg::zone::TimeZone;
 use crate::pg::{error, text, Oid};
@@ -22,7 +24,7 @@ use crate::policy::change::Change;
 use crate::policy::columns;
 
 /// Checks an option's argument, which is not NULL, and stores it.
-fn take(call: &Call, root: &Binding, name: &str, setting: Setting) -> Result<()> {
+fn take(call: &Call, name: &str, setting: Setting) -> Result<()> {
     match setting {
         Setting::Count { value, allowed, .. } => {
             let count = call.require(name)?;
@@ -35,7 +37,7 @@ fn take(call: &Call, root: &Binding, name: &str, setting: Setting) -> Result<()>
         Setting::Flag { value, .. } => *value = call.get(name),
         Setting::Seconds { value, .. } => *value = durations::whole(call, name, 0)?.map(|span| span.nominal() / SECOND),
         Setting::Hours { value } => *value = Some(check_hours(call.require::<String>(name)?.trim())?),
-        Setting::Archive { value } => *value = Some(check_archive(root, call.require(name)?)?),
+        Setting::Archive { value } => *value = Some(archive_name(call.require(name)?)?),
         Setting::Channel { value } => *value = Some(check_channel(call.require(name)?)?),
     }
     Ok(())
@@ -47,8 +49,11 @@ fn configure(call: &Call) -> Result<()> {
     for (name, setting) in change.policy.options.settings() {
         // An earlier release's declaration lacks the later options.
         if call.position_of(name).is_some_and(|position| call.datum(position).is_some()) {
-            take(call, &root, name, setting)?;
+            take(call, name, setting)?;
         }
+    }
+    if let Some(archive) = call.get("archive_table") {
+        change.policy.archive_columns = check_archive(&root, archive)?;
     }
     if call.get("drop_partitions") == Some(true)
         && (root.policy.stamps() || !Class::of(root.table).is_some_and(Class::is_partitioned))
@@ -73,31 +78,34 @@ fn check_channel(channel: String) -> Result<String> {
     Ok(channel)
 }
 
-/// Has the server check the INSERT that the reaper will run, as the role that it will run as.
-fn check_archive(root: &Binding, archive: Oid) -> Result<(String, String)> {
-    let missing = || Error::new(Code::NO_SUCH_TABLE, "the archive table does not exist");
+fn archive_name(archive: Oid) -> Result<TableName> {
     lock::table(archive, Mode::AccessShare);
-    let name = syscat::name_parts(archive).ok_or_else(missing)?;
-    let statement = archive::statement(root, archive)?;
-    let owner = Class::of(root.table).ok_or_else(missing)?.owner;
+    syscat::name_parts(archive).ok_or_else(|| Error::new(Code::NO_SUCH_TABLE, "the archive table does not exist"))
+}
+
+/// Pairs the columns, and has the server check the INSERT that the reaper will run, as the role that it will run as.
+fn check_archive(root: &Binding, archive: Oid) -> Result<Routes> {
+    let is_same = archive::resolve(&root.policy.options) == Ok(Some(archive));
+    let earlier = if is_same { root.policy.archive_columns.clone() } else { Routes::default() };
+    let [columns, places] = [root.table, archive].map(archive::column_names);
+    let routes = Routes::settle(&earlier, &columns, &places);
+    let statement = archive::statement(root, &routes, archive)?;
+    let owner = expire::acting_owner(root)?;
     Table::open(root.table, Mode::AccessShare, |table| {
         let explain = || RowSet::with(table, archive::ROWS, |rows| rows.run(&format!("EXPLAIN {statement}")));
         owner::run_as(owner, root.table, explain)
     });
 
-    let lost: Vec<String> = Column::all(root.table)
-        .into_iter()
-        .filter(|column| Column::named(archive, &column.name).is_none())
-        .map(|column| text::identifier(&column.name))
-        .collect();
+    let lost = columns.iter().filter(|column| routes.route(column, &places) == Route::LeftOut);
+    let lost: Vec<String> = lost.map(|column| text::identifier(column)).collect();
     if !lost.is_empty() {
         error::notice(Error::note(format!(
             "\"{}\" has no place for these columns, which are not archived: {}",
-            name.1,
+            syscat::name(archive),
             lost.join(", ")
         )));
     }
-    Ok(name)
+    Ok(routes)
 }
 
 fn reset(call: &Call) -> Result<()> {
@@ -133,6 +141,9 @@ fn reset(call: &Call) -> Result<()> {
                 return Err(error.suggest(&name, names));
             }
         }
+    }
+    if change.policy.options.archive_table.is_none() {
+        change.policy.archive_columns = Routes::default();
     }
     change.apply()
 }

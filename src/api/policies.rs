@@ -24,7 +24,10 @@ pub fn visible_table(call: &Call) -> Result<Option<Oid>> {
 }
 
 pub fn policy_tables() -> Result<Vec<Oid>> {
-    Ok(Trigger::of_function(Extension::require()?.policy_trigger).into_iter().map(|trigger| trigger.table).collect())
+    Ok(Trigger::of_function(Extension::require_installed()?.policy_trigger)
+        .into_iter()
+        .map(|trigger| trigger.table)
+        .collect())
 }
 
 fn tables(call: &Call) -> Result<()> {
@@ -106,10 +109,19 @@ fn policy_of(call: &Call) -> Result<()> {
 fn problems_of(call: &Call) -> Result<()> {
     let result = call.rows();
     let Some(table) = visible_table(call)? else { return Ok(()) };
-    for reason in describe(table).and_then(|described| described.reason).iter() {
+    let Some(Described { root, reason }) = describe(table) else { return Ok(()) };
+    if let Some(reason) = reason {
         if let Some((problem, fix)) = reason.problem(&text::literal(&syscat::quoted_name(table))) {
             result.push(&[("problem", &problem), ("detail", &reason.text()), ("fix", &fix)]);
         }
+    }
+    // An archive that is missing is the reason above.
+    let Some((root, Ok(Some(archive)))) = root.as_ref().map(|root| (root, archive::resolve(&root.policy.options)))
+    else {
+        return Ok(());
+    };
+    for lacking in archive::lacking(root, archive) {
+        result.push(&[("problem", &"archive_lacks_column"), ("detail", &lacking.message), ("fix", &lacking.fix)]);
     }
     Ok(())
 }

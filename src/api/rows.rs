@@ -5,15 +5,15 @@ use crate::base::time::{Micros, Span, NEVER};
 use crate::catalog::Binding;
 use crate::domain::rule::has_expired;
 use crate::engine::expiry::owner;
+use crate::engine::now;
 use crate::engine::rule::CallRule;
 use crate::expire::Judge;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::syscat::Class;
 use crate::pg::tuple::Row;
-use crate::settings;
 
 fn now(_: &Call) -> Result<Micros> {
-    Ok(settings::now())
+    Ok(now::statement())
 }
 
 fn in_expiry(_: &Call) -> Result<bool> {
@@ -27,17 +27,17 @@ fn about_row<T>(call: &Call, otherwise: T, ask: impl FnOnce(&Binding, &Row) -> T
             return Err(Error::bad_argument("the argument is not a row of a table")
                 .hint("Pass a table's alias, as in SELECT ttl.is_visible(t) FROM carts t."));
         }
-        Ok(Binding::of(table)?.map_or(otherwise, |binding| ask(&binding, row)))
+        Binding::of(table)?.map_or(Ok(otherwise), |binding| binding.check_readable().map(|()| ask(&binding, row)))
     });
     answer.transpose()
 }
 
 fn is_visible(call: &Call) -> Result<Option<bool>> {
-    about_row(call, true, |binding, row| !Judge::without_holds(binding, settings::now()).is_hidden(row))
+    about_row(call, true, |binding, row| !Judge::without_holds(binding, now::statement()).is_hidden(row))
 }
 
 fn is_expired(call: &Call) -> Result<Option<bool>> {
-    about_row(call, false, |binding, row| has_expired(binding.rule.expiry(row), settings::now()))
+    about_row(call, false, |binding, row| has_expired(binding.rule.expiry(row), now::statement()))
 }
 
 fn expires_at(call: &Call) -> Result<Option<Micros>> {
@@ -45,12 +45,12 @@ fn expires_at(call: &Call) -> Result<Option<Micros>> {
 }
 
 fn remaining(call: &Call) -> Result<Option<Span>> {
-    Ok(expires_at(call)?.map(|expiry| Span::of(expiry.saturating_sub(settings::now()).max(0))))
+    Ok(expires_at(call)?.map(|expiry| Span::of(expiry.saturating_sub(now::statement()).max(0))))
 }
 
 /// `(rule, columns...)`: the key of an expiry index.
 fn expiry(call: &Call) -> Result<Option<Micros>> {
-    Ok(Some(CallRule::of(call, 0, 1, |_| Ok(()))?.expiry()).filter(|&expiry| expiry != NEVER))
+    Ok(Some(CallRule::of(call, 0, 1, |reader| reader.check())?.expiry()).filter(|&expiry| expiry != NEVER))
 }
 
 sql_functions!(now, in_expiry, is_visible, is_expired, expires_at, remaining, expiry);

@@ -7,6 +7,7 @@ use crate::base::error::Result;
 use crate::base::time::{Span, NEVER};
 use crate::catalog::{family, status, Binding, Extension};
 use crate::domain::status::{Action, Operation};
+use crate::engine::now;
 use crate::expire::survey::{self, Earliest};
 use crate::pg::fmgr::{sql_functions, Call, Rows};
 use crate::pg::{identity, session, sql, Oid};
@@ -41,9 +42,9 @@ fn stats_of(call: &Call) -> Result<()> {
 /// It looks in the table unless the reaper has seen all of it and nothing is due, so it needs no living reaper.
 fn oldest_overdue(call: &Call) -> Result<Option<Span>> {
     let Some(Ok(Some(root))) = visible_table(call)?.map(Binding::own) else { return Ok(None) };
-    let (now, revision) = (settings::now(), status::load(root.extension, root.table).revision);
+    let (now, revision) = (now::statement(), status::load(root.extension, root.table).revision);
     let mut oldest = NEVER;
-    for leaf in Binding::leaves(&family::members(root.table))? {
+    for leaf in Binding::leaves(&family::attached_members(root.table))? {
         let progress = Some(table::get(leaf.table).progress)
             .filter(|progress| progress.basis.revision == revision && progress.schedule.has_begun());
         let untouched = |progress: &table::Progress| {
@@ -94,7 +95,7 @@ fn push_operation(result: &Rows, action: &str, state: &str, operation: &Operatio
 fn operations_of(call: &Call) -> Result<()> {
     let result = call.rows();
     let Some(root) = visible_table(call)? else { return Ok(()) };
-    let (status, entry) = (status::load(Extension::require()?, root), table::get(root));
+    let (status, entry) = (status::load(Extension::require_installed()?, root), table::get(root));
     let builder = slot::builder_of(root).map(|slot| slot.pid.load(SeqCst));
     for operation in &status.operations {
         let is_index = operation.action == Action::Index;

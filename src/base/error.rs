@@ -28,6 +28,13 @@ impl Code {
     pub fn ends_the_transaction(self) -> bool {
         self.0.starts_with(b"40") || self.0.starts_with(b"57") || self == Self::LOCKED
     }
+
+    /// Whether a value in some row may be the cause. Those of resources, the system and corruption are not.
+    pub fn is_about_data(self) -> bool {
+        !self.ends_the_transaction()
+            && !matches!(&self.0[..2], b"53" | b"58" | b"72")
+            && !matches!(&self.0, b"XX001" | b"XX002")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

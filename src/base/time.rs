@@ -32,9 +32,11 @@ pub fn clamp(instant: i128) -> Micros {
     }
 }
 
-/// Turns a wall-clock reading into an instant.
+/// Turns a wall-clock reading into an instant, and back.
 pub trait Zone {
+    /// A reading that comes twice, as clocks go back, is the later instant.
     fn to_utc(&self, local: Micros) -> Micros;
+    fn to_local(&self, instant: Micros) -> Micros;
 }
 
 /// An interval whose days are 86,400 seconds long.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{status, Extension};
+use super::{family, status, Extension};
 use crate::base::error::{Code, Error, Result};
 use crate::domain::inputs::Inputs;
 use crate::domain::policy::Policy;
@@ -34,14 +34,20 @@ pub struct Binding {
 
 static BINDINGS: Global<RefCell<FxHashMap<Oid, Option<Rc<Binding>>>>> =
     Global::new(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
+/// For tables that have children and no policy: whether any table under them hides rows.
+static HIDING_BELOW: Global<RefCell<FxHashMap<Oid, bool>>> =
+    Global::new(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
 /// Counts invalidations, since one may arrive while a binding is being read.
 static EPOCH: Global<Cell<u64>> = Global::new(Cell::new(0));
 
 pub(super) fn forget(table: Option<Oid>) {
     EPOCH.set(EPOCH.get() + 1);
-    match table {
-        Some(table) => drop(BINDINGS.borrow_mut().remove(&table)),
-        None => BINDINGS.borrow_mut().clear(),
+    if let Some(table) = table {
+        BINDINGS.borrow_mut().remove(&table);
+        HIDING_BELOW.borrow_mut().remove(&table);
+    } else {
+        BINDINGS.borrow_mut().clear();
+        HIDING_BELOW.borrow_mut().clear();
     }
 }
 
@@ -56,9 +62,7 @@ impl Binding {
         let cached = BINDINGS.borrow().get(&table).cloned();
         match cached {
             Some(None) => return Ok(None),
-            Some(Some(binding)) if Extension::get().is_some_and(|now| now.oid == binding.extension.oid) => {
-                return Ok(Some(binding))
-            }
+            Some(Some(binding)) if Extension::get() == Some(binding.extension) => return Ok(Some(binding)),
             _ => {}
         }
         let epoch = EPOCH.get();
@@ -80,6 +84,26 @@ impl Binding {
     /// The table's own policy.
     pub fn own(table: Oid) -> Result<Option<Rc<Self>>> {
         Ok(Self::of(table)?.filter(|binding| binding.root == table))
+    }
+
+    /// Whether the table or any under it hides rows, or has a policy that cannot be read.
+    pub fn is_any_hiding(table: Oid) -> bool {
+        let hides = |table| Self::of(table).map_or(Some(true), |binding| binding.map(|binding| binding.policy.hides()));
+        if let Some(hides) = hides(table) {
+            return hides;
+        }
+        if Extension::get().is_none() || !Class::of(table).is_some_and(|class| class.has_children) {
+            return false;
+        }
+        if let Some(&known) = HIDING_BELOW.borrow().get(&table) {
+            return known;
+        }
+        let epoch = EPOCH.get();
+        let any = family::members(table).into_iter().any(|member| hides(member) == Some(true));
+        if epoch == EPOCH.get() {
+            HIDING_BELOW.borrow_mut().insert(table, any);
+        }
+        any
     }
 
     /// Those of `members` that store rows and are under a policy.
@@ -159,7 +183,13 @@ impl Binding {
 
     /// The policy's hold, which may have run out.
     pub fn hold(&self) -> Option<&Hold> {
-        self.hold.get_or_init(|| status::load(self.extension, self.root).hold).as_ref()
+        self.hold.get_or_init(|| status::stored(self.extension, self.root).hold).as_ref()
+    }
+
+    /// Fails if no row's time can be read on this server.
+    #[inline]
+    pub fn check_readable(&self) -> Result<()> {
+        self.rule.reader().check()
     }
 
     /// Without its stamps a row that has just been written would look old.
@@ -173,7 +203,7 @@ impl Binding {
         Ok(())
     }
 
-    /// Another rule, bound to this table.
+    /// Another rule, bound to this table. None if its columns are gone or have other types.
     pub fn rule_under(&self, baseline: &Baseline) -> Option<RowRule> {
         rule_for(self.table, &baseline.rule, &baseline.columns).ok()
     }

@@ -1,4 +1,7 @@
 //! The extension's own objects in this database.
+//!
+//! Between a restart with a new library and ALTER EXTENSION UPDATE, they are an earlier release's. So each is looked up
+//! by itself, and one that is missing is an error for whatever needs it, and never a table without a policy.
 
 use std::cell::Cell;
 
@@ -9,18 +12,40 @@ use crate::pg::{syscat, Oid};
 
 pub const SCHEMA: &str = "ttl";
 
-#[derive(Clone, Copy)]
+/// Declares the functions that plans call, each with its symbol, which a rename does not change.
+macro_rules! functions {
+    ($($name:ident = $symbol:literal),* $(,)?) => {
+        #[derive(Clone, Copy)]
+        pub enum Function {
+            $($name),*
+        }
+
+        const SYMBOLS: &[&str] = &[$(concat!("pg_ttl_", $symbol)),*];
+    };
+}
+
+functions! {
+    Unexpired = "unexpired",
+    Referable = "referable",
+    Mergeable = "mergeable",
+    MergeableAt = "mergeable_at",
+    StillRefers = "still_refers",
+    StillCascades = "still_cascades",
+    Deletes = "deletes",
+    DeletesMatching = "deletes_matching",
+    Hidden = "hidden",
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Extension {
     pub oid: Oid,
-    pub statuses: Store,
+    /// None while the extension is being created or dropped.
+    pub statuses: Option<Store>,
     pub policy_trigger: Oid,
+    /// This and the next are invalid if they are missing, and then no trigger or index has them.
     pub write_trigger: Oid,
     pub expiry: Oid,
-    pub unexpired: Oid,
-    pub referable: Oid,
-    pub mergeable: Oid,
-    pub still_refers: Oid,
-    pub still_cascades: Oid,
+    functions: [Oid; SYMBOLS.len()],
 }
 
 #[derive(Clone, Copy)]
@@ -35,14 +60,14 @@ static CACHED: Global<Cell<Cached>> = Global::new(Cell::new(Cached::Unknown));
 
 pub(super) fn forget_if_stored_in(table: Option<Oid>) {
     match (CACHED.get(), table) {
-        (Cached::Known(Some(extension)), Some(table)) if table != extension.statuses.relation => {}
+        (Cached::Known(Some(Extension { statuses: Some(store), .. })), Some(table)) if table != store.relation => {}
         (Cached::Known(None), Some(_)) => {}
         _ => CACHED.set(Cached::Unknown),
     }
 }
 
 impl Extension {
-    /// None where it is not installed, or is half created or half dropped.
+    /// None where there can be no policy, because the function of its trigger does not exist.
     pub fn get() -> Option<Self> {
         if let Cached::Known(extension) = CACHED.get() {
             return extension;
@@ -55,30 +80,37 @@ impl Extension {
         extension
     }
 
-    pub fn require() -> Result<Self> {
-        Self::get().ok_or_else(|| {
-            Error::new(Code::WRONG_STATE, "the extension pg_ttl is not installed whole in this database")
-        })
+    pub fn require_installed() -> Result<Self> {
+        Self::get().ok_or_else(Self::damaged)
+    }
+
+    pub fn damaged() -> Error {
+        Error::new(Code::WRONG_STATE, "the extension pg_ttl is not installed whole in this database")
+            .hint("Run ALTER EXTENSION pg_ttl UPDATE, and undo any change to the objects in schema ttl.")
+    }
+
+    pub fn function(&self, function: Function) -> Option<Oid> {
+        Some(self.functions[function as usize]).filter(|&oid| oid != Oid::INVALID)
+    }
+
+    pub fn require(&self, function: Function) -> Result<Oid> {
+        self.function(function).ok_or_else(Self::damaged)
     }
 
     fn look_up() -> Option<Self> {
         let oid = syscat::extension_named(c"pg_ttl")?;
-        let functions = syscat::c_functions(syscat::schema_named(SCHEMA)?);
-        let function = |name: &str| functions.iter().find(|function| function.0 == name).map(|function| function.1);
+        let members = syscat::c_functions_of_extension(oid);
+        let find = |symbol: &str| members.iter().find(|member| member.0 == symbol).map(|member| member.1);
+        let relation = |name| syscat::relation_named(SCHEMA, name);
         Some(Self {
             oid,
-            statuses: Store {
-                relation: syscat::relation_named(SCHEMA, "_status")?,
-                index: syscat::relation_named(SCHEMA, "_status_key")?,
-            },
-            policy_trigger: function("_policy")?,
-            write_trigger: function("_write")?,
-            expiry: function("_expiry")?,
-            unexpired: function("unexpired")?,
-            referable: function("_referable")?,
-            mergeable: function("_mergeable")?,
-            still_refers: function("_still_refers")?,
-            still_cascades: function("_still_cascades")?,
+            statuses: relation("_status")
+                .zip(relation("_status_key"))
+                .map(|(relation, index)| Store { relation, index }),
+            policy_trigger: find("pg_ttl_policy")?,
+            write_trigger: find("pg_ttl_write").unwrap_or(Oid::INVALID),
+            expiry: find("pg_ttl_expiry").unwrap_or(Oid::INVALID),
+            functions: std::array::from_fn(|index| find(SYMBOLS[index]).unwrap_or(Oid::INVALID)),
         })
     }
 }

@@ -25,6 +25,15 @@ pub fn members(top: Oid) -> Vec<Oid> {
     walk(top, |_| {})
 }
 
+/// The same without the partitions that are being detached. Their rows are no longer the reaper's.
+pub fn attached_members(top: Oid) -> Vec<Oid> {
+    let mut members = members(top);
+    let leaving = members.iter().filter(|&&member| member != top && syscat::is_detaching(member));
+    let leaving: FxHashSet<Oid> = leaving.flat_map(|&partition| self::members(partition)).collect();
+    members.retain(|member| !leaving.contains(member));
+    members
+}
+
 pub fn locked_members(top: Oid, mode: Mode) -> Vec<Oid> {
     walk(top, |member| lock::table(member, mode))
 }
@@ -47,8 +56,18 @@ pub fn lock_politely(top: Oid, mode: Mode) -> Result<Vec<Oid>> {
     unreachable!("the loop has no end")
 }
 
-/// A child's binding is made from its parent's, which the server does not know.
+/// Whether the table, or an ancestor of it below `root`, is being detached.
+pub fn is_leaving(table: Oid, root: Oid) -> bool {
+    table != root && syscat::lineage(table).take_while(|&table| table != root).any(syscat::is_detaching)
+}
+
+/// A child's binding is made from its parent's, and a parent's plans depend on its children's. The server knows neither.
 pub fn invalidate(top: Oid) {
+    let mut above = syscat::parents(top);
+    while let Some(table) = above.pop() {
+        objects::invalidate(table);
+        above.extend(syscat::parents(table));
+    }
     members(top).into_iter().for_each(objects::invalidate);
 }
 

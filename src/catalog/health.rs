@@ -2,19 +2,29 @@
 
 use super::{archive, family, index, Binding};
 use crate::base::error::Result;
+use crate::domain::hours::Hours;
+use crate::domain::options::Options;
+use crate::domain::rule;
 use crate::domain::state::Reason;
 use crate::domain::status::{Action, Status};
+use crate::pg::zone::TimeZone;
 use crate::pg::{clock, syscat};
 
 pub fn damage(root: &Binding, status: &Status) -> Result<Option<Reason>> {
-    let leaves = Binding::leaves(&family::members(root.table))?;
+    if let Err(error) = root.check_readable() {
+        return Ok(Some(Reason::NoZone { cause: error.message, argument: "time_zone" }));
+    }
+    if let Err(error) = active_hours(&root.policy.options) {
+        return Ok(Some(Reason::NoZone { cause: error.message, argument: "active_hours" }));
+    }
+    let leaves = Binding::leaves(&family::attached_members(root.table))?;
     if let Some(leaf) = leaves.iter().find(|leaf| leaf.policy.needs_write_trigger() && !leaf.has_write_trigger) {
         return Ok(Some(Reason::NoWriteTrigger {
             table: syscat::quoted_name(leaf.table),
             stamps: root.policy.stamps(),
         }));
     }
-    if let Err(error) = archive::resolve(&root.policy.options) {
+    if let Err(error) = archive::check(root) {
         return Ok(Some(Reason::NoArchive(error.message)));
     }
     let building =
@@ -29,4 +39,11 @@ pub fn damage(root: &Binding, status: &Status) -> Result<Option<Reason>> {
 /// None for a policy that is active.
 pub fn reason(root: &Binding, status: &Status) -> Result<Option<Reason>> {
     Ok(damage(root, status)?.or_else(|| Reason::of(status, &root.policy.rule, clock::wall())))
+}
+
+/// None if deletion may run at any hour.
+pub fn active_hours(options: &Options) -> Result<Option<(Hours, TimeZone)>> {
+    let Some(hours) = options.active_hours.as_deref().map(Hours::parse).transpose()? else { return Ok(None) };
+    let zone = TimeZone::named(&hours.zone).map_err(|_| rule::missing_zone(&hours.zone))?;
+    Ok(Some((hours, zone)))
 }

@@ -10,11 +10,12 @@ mod extension;
 pub mod family;
 pub mod health;
 pub mod index;
+pub mod pglogical;
 pub mod status;
 pub mod triggers;
 
 pub use binding::Binding;
-pub use extension::{Extension, SCHEMA};
+pub use extension::{Extension, Function, SCHEMA};
 
 use crate::pg::{objects, Oid};
 

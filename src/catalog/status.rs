@@ -1,25 +1,49 @@
 //! Loading and saving a policy's status.
 
-use super::{family, Extension};
-use crate::domain::status::Status;
+use super::{family, pglogical, Extension};
+use crate::domain::status::{Pause, Status};
+use crate::pg::error::OrRaise;
 use crate::pg::lock::Mode;
+use crate::pg::store::Store;
 use crate::pg::{clock, lock, Oid};
 use crate::shared;
 
 /// Tells a policy's lock from the locks that the server takes on a table's columns.
 const POLICY_LOCK: u16 = 0x7474;
 
+/// A status that cannot be read stops deletion, until `ttl.resume` writes a new one.
+fn unreadable(cause: impl std::fmt::Display) -> Status {
+    Status { failure: Some(format!("the policy's status cannot be read: {cause}")), ..Status::default() }
+}
+
 fn parse(text: &str) -> Status {
-    serde_json::from_str(text).unwrap_or_else(|_| Status::restored())
+    serde_json::from_str(text).unwrap_or_else(unreadable)
 }
 
+/// As it is stored.
+pub fn stored(extension: Extension, root: Oid) -> Status {
+    match extension.statuses {
+        Some(store) => store.get(root).map_or_else(Status::restored, |text| parse(&text)),
+        None => unreadable("ttl._status is missing"),
+    }
+}
+
+/// Paused also if pglogical has a subscription that the status knows nothing of.
 pub fn load(extension: Extension, root: Oid) -> Status {
-    extension.statuses.get(root).map_or_else(Status::restored, |text| parse(&text))
+    let mut status = stored(extension, root);
+    if is_overtaken(&status, &pglogical::subscriptions()) {
+        status.paused = Some(Pause::Subscribed);
+    }
+    status
 }
 
-/// Those of restored policies are not among them.
+pub fn is_overtaken(status: &Status, subscriptions: &[u32]) -> bool {
+    status.paused.is_none() && subscriptions.iter().any(|id| !status.accepted_subscriptions.contains(id))
+}
+
+/// As they are stored. Those of restored policies are not among them.
 pub fn all(extension: Extension) -> impl Iterator<Item = (Oid, Status)> {
-    extension.statuses.all().map(|(root, text)| (root, parse(&text)))
+    extension.statuses.into_iter().flat_map(Store::all).map(|(root, text)| (root, parse(&text)))
 }
 
 /// Whoever changes a policy or its status holds this. The policy is locked before its table, so that two callers do not
@@ -44,14 +68,15 @@ pub fn update<R>(extension: Extension, root: Oid, change: impl FnOnce(&mut Statu
     if status.hold != hold {
         family::invalidate(root);
     }
-    extension.statuses.put(root, Some(&serde_json::to_string(&status).expect("a status is plain data")));
+    let store = extension.statuses.ok_or_else(Extension::damaged).or_raise();
+    store.put(root, Some(&serde_json::to_string(&status).expect("a status is plain data")));
     shared::commit::announce_roster();
     result
 }
 
 /// For a policy that is going, with its table or alone. Either takes the table's strongest lock.
 pub fn remove(extension: Extension, root: Oid) {
-    extension.statuses.put(root, None);
+    extension.statuses.inspect(|store| store.put(root, None));
     shared::commit::forget_table(root);
     shared::commit::announce_roster();
 }

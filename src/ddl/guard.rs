@@ -3,20 +3,38 @@
 use super::archives;
 use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, triggers, Binding, Extension, SCHEMA};
+use crate::copies;
 use crate::pg::lock::Mode;
 use crate::pg::syscat::{self, Trigger};
-use crate::pg::{identity, session, text, xact, Oid};
+use crate::pg::{error, identity, sql, text, xact, Oid};
 use crate::policy::setup;
 
 fn disable_first(root: Oid) -> String {
     format!("Remove the policy first: SELECT ttl.disable({}).", text::literal(&syscat::quoted_name(root)))
 }
 
-pub fn check_schema_rename(schema: Option<&str>) -> Result<()> {
-    if schema == Some(SCHEMA) {
+pub fn check_schema_rename(schema: &str) -> Result<()> {
+    if schema == SCHEMA {
         return Err(Error::new(Code::NOT_SUPPORTED, "the schema of pg_ttl cannot be renamed"));
     }
     Ok(())
+}
+
+/// A dump creates the extension's schema and gives it its old owner, who need not be a superuser any more. The install
+/// script refuses such a schema. While it is empty, nobody has put anything there to stand in for ours.
+pub fn take_over_restored_schema() {
+    if copies::is_restoring()
+        && identity::is_superuser()
+        && syscat::schema_named(SCHEMA).is_some_and(syscat::is_empty_schema)
+    {
+        let statement = format!("ALTER SCHEMA {SCHEMA} OWNER TO CURRENT_USER");
+        let is_superusers = format!(
+            "SELECT 1 FROM pg_namespace, pg_roles r WHERE nspname = '{SCHEMA}' AND r.oid = nspowner AND rolsuper"
+        );
+        identity::as_plain(identity::current_role(), || {
+            sql::run(&is_superusers).is_empty().then(|| sql::run(&statement))
+        });
+    }
 }
 
 /// The server refuses to drop or retype these too, but says nothing of policies.
@@ -37,7 +55,7 @@ pub fn check_columns(table: Oid, columns: &[String]) -> Result<()> {
 /// The table is still there, so rows that were hidden would come back unannounced.
 pub fn check_policy_dropped(table: Oid) -> Result<()> {
     // A restore with --clean drops each trigger before its table.
-    if session::has_restore_settings() {
+    if copies::is_restoring() {
         return Ok(());
     }
     Err(Error::new(Code::DEPENDED_ON, format!("this would drop the TTL policy of \"{}\"", syscat::name(table)))
@@ -90,7 +108,12 @@ pub fn check_policy_created(extension: Extension, table: Oid) -> Result<()> {
     family::invalidate(table);
     xact::next_command();
     match &triggers::policies_on(extension, table)[..] {
-        [only] if !only.per_row() => Binding::of(table).and_then(|_| setup::check_members(table, &members)),
+        [only] if !only.per_row() => {
+            if let Err(cause) = Binding::require(table)?.check_readable() {
+                error::warn(cause);
+            }
+            setup::check_members(table, &members)
+        }
         [_] => {
             Err(Error::bad_argument("a TTL policy is not a row trigger")
                 .hint("Use ttl.expire_after() or ttl.expire_at()."))

@@ -2,38 +2,24 @@
 
 mod archives;
 mod databases;
+mod events;
 mod guard;
+mod swaps;
 
-use std::cell::RefCell;
+use self::events::{note, ColumnChange, Event, Events};
 
 use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, index, status, triggers, Binding, Extension};
 use crate::engine::foreign_keys::queries;
 use crate::pg::error::OrRaise;
-use crate::pg::global::{Finally, Global};
+
 use crate::pg::objects::{self, Change, Observer};
-use crate::pg::syscat::{Class, Trigger};
+use crate::pg::syscat::{Class, Column, Trigger};
 use crate::pg::utility::{self, Handler, Statement, Utility};
 use crate::pg::{session, xact, Oid};
 use crate::policy::{replicas, setup};
 use crate::shared::wakeup::Wakeup;
-use crate::{hide, shared};
-
-/// What a statement has done to a table, to be looked at once it has finished.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Event {
-    Altered,
-    ParentChanged,
-    TriggerChanged,
-    TriggerEnabled,
-    PolicyCreated,
-    PolicyDropped,
-}
-
-type Events = Vec<(Event, Oid)>;
-
-/// What the innermost running utility statement has done so far.
-static EVENTS: Global<RefCell<Option<Events>>> = Global::new(RefCell::new(None));
+use crate::{copies, hide, shared};
 
 struct Ddl;
 
@@ -44,9 +30,17 @@ pub fn install() {
 
 impl Handler for Ddl {
     fn handle(statement: Statement, utility: Utility) {
+        // Reading a catalog could take the snapshot that this is about to import.
+        if let Statement::ImportSnapshot(exporter) = statement {
+            return copies::import_snapshot(exporter, utility);
+        }
         match (statement, Extension::get()) {
             (Statement::Database(exclusive), _) => databases::run(exclusive, utility),
-            (Statement::Export, Some(_)) => hide::export(utility).or_raise(),
+            (Statement::CopyTo, Some(_)) => hide::copy_out(utility).or_raise(),
+            (Statement::CreateExtension(name), None) if name == "pg_ttl" => {
+                guard::take_over_restored_schema();
+                utility.run();
+            }
             (statement, Some(extension)) if !triggers::is_our_ddl() => handle(extension, statement, utility).or_raise(),
             _ => utility.run(),
         }
@@ -62,19 +56,37 @@ fn handle(extension: Extension, statement: Statement, mut utility: Utility) -> R
             Ok(())
         }
         // Its definition has no rows, and scripts that refresh every materialized view are common.
-        Statement::Refresh(Some(view)) if view == extension.statuses.relation => Ok(()),
+        Statement::Refresh(Some(view)) if extension.statuses.is_some_and(|store| store.relation == view) => Ok(()),
         Statement::Subscription => replicas::run(extension, utility),
-        Statement::Rename(schema) => {
-            guard::check_schema_rename(schema.as_deref())?;
-            archives::follow(extension, || following(extension, || utility.run()))
+        Statement::RenameSchema(schema) => {
+            guard::check_schema_rename(&schema)?;
+            archives::follow_rename(extension, || following(extension, || utility.run()))
+        }
+        Statement::Rename(table) => swaps::follow_rename(table, || {
+            archives::follow_rename(extension, || following(extension, || utility.run()))
+        }),
+        // Plans from before the update lack the quals that the old schema had no functions for.
+        Statement::UpdateExtension(name) if name == "pg_ttl" => {
+            utility.run();
+            Trigger::of_function(extension.policy_trigger).iter().for_each(|policy| family::invalidate(policy.table));
+            Ok(())
+        }
+        Statement::CreateExtension(_) | Statement::UpdateExtension(_) => {
+            utility.run();
+            Ok(())
         }
         Statement::AlterTable(table, columns) => {
             table.map_or(Ok(()), |table| guard::check_columns(table, &columns))?;
             following(extension, || queries::altering(|| utility.run()))
         }
-        Statement::CreateTrigger(write_trigger_on) => {
+        Statement::CreateTrigger { table, function } => {
             // The dump of an inheritance child has the trigger that the child was given on being created.
-            if write_trigger_on.map(Binding::of).transpose()?.flatten().is_some_and(|binding| binding.has_write_trigger)
+            if table
+                .filter(|_| function == "ttl._write")
+                .map(Binding::of)
+                .transpose()?
+                .flatten()
+                .is_some_and(|binding| binding.has_write_trigger)
             {
                 utility.allow_replace();
             }
@@ -86,29 +98,26 @@ fn handle(extension: Extension, statement: Statement, mut utility: Utility) -> R
 
 /// Runs a statement, and then follows or refuses what it has done.
 fn following(extension: Extension, run: impl FnOnce()) -> Result<()> {
-    let mut outer = EVENTS.replace(Some(Vec::new()));
-    let restore = Finally(|| drop(EVENTS.replace(outer.take())));
-    run();
-    let mut events = EVENTS.take().unwrap_or_default();
-    drop(restore);
+    let Events { tables: mut events, columns } = events::during(run);
     if Extension::get().is_none() {
         shared::commit::announce_roster();
         return Ok(());
     }
-    if events.is_empty() {
+    if events.is_empty() && columns.is_empty() {
         return Ok(());
     }
     xact::next_command();
     let mut seen = rustc_hash::FxHashSet::default();
     events.retain(|&event| seen.insert(event) && Class::of(event.1).is_some());
-    events.into_iter().try_for_each(|(event, table)| follow(extension, event, table))
+    events.into_iter().try_for_each(|(event, table)| follow(extension, event, table))?;
+    archives::follow_columns(extension, &columns)
 }
 
 fn follow(extension: Extension, event: Event, table: Oid) -> Result<()> {
     match event {
         Event::PolicyDropped => guard::check_policy_dropped(table)?,
         Event::PolicyCreated => guard::check_policy_created(extension, table)?,
-        Event::ParentChanged => setup::follow_parent(extension, table)?,
+        Event::ParentChanged(parent) => setup::follow_parent(extension, table, parent)?,
         // A policy that cannot be read must not keep its table from being changed.
         _ if !Binding::of(table).is_ok_and(|binding| binding.is_some()) => return Ok(()),
         Event::Altered => family::check_kind(table)?,
@@ -119,18 +128,18 @@ fn follow(extension: Extension, event: Event, table: Oid) -> Result<()> {
     Ok(())
 }
 
-fn note(event: Event, table: Oid) {
-    if let Some(events) = EVENTS.borrow_mut().as_mut().filter(|_| !triggers::is_our_ddl()) {
-        events.push((event, table));
-    }
-}
-
 impl Observer for Ddl {
     fn changed(change: Change) {
         match change {
             Change::RelationCreated(relation) => index::relation_created(relation),
             Change::RelationAltered(table) => note(Event::Altered, table),
-            Change::ParentChanged(table) => note(Event::ParentChanged, table),
+            Change::ParentChanged { table, parent } => note(Event::ParentChanged(parent), table),
+            Change::ColumnAdded(table, number) => events::note_column(ColumnChange { table, number, old_name: None }),
+            Change::ColumnChanging(table, number) => {
+                if let Some(column) = Column::numbered(table, number) {
+                    events::note_column(ColumnChange { table, number, old_name: Some(column.name) });
+                }
+            }
             _ => Extension::get().map_or(Ok(()), |extension| trigger_changed(extension, change)).or_raise(),
         }
     }
@@ -146,6 +155,9 @@ fn trigger_changed(extension: Extension, change: Change) -> Result<()> {
     match change {
         Change::TriggerDropping(_) if is_policy => {
             status::remove(extension, trigger.table);
+            if !triggers::is_our_ddl() {
+                swaps::policy_dropping(trigger.table);
+            }
             family::invalidate(trigger.table);
             note(Event::PolicyDropped, trigger.table);
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, NaiveDateTime, Timelike};
+use serde_bytes::{ByteBuf, Bytes};
 use serde_json::value::RawValue;
 
 use super::rule::{EpochUnit, Lifetime, Time};
@@ -78,11 +79,21 @@ fn rfc3339(text: &str, zone: Option<&impl Zone>) -> Option<Micros> {
     Some(if offset.starts_with('-') { local + shift } else { local - shift })
 }
 
+/// None unless it is an object. Keys are bytes, since `json` allows half a surrogate pair in one.
+fn fields(value: &RawValue) -> Option<BTreeMap<ByteBuf, &RawValue>> {
+    serde_json::from_str(value.get()).ok()
+}
+
+/// Whether an object that the path leads through has a key with half a surrogate pair.
+pub fn has_odd_key(root: &RawValue, path: &[Vec<u8>]) -> bool {
+    let objects = (0..path.len()).filter_map(|steps| fields(descend(root, &path[..steps])?));
+    root.get().contains("\\u") && objects.flatten().any(|(key, _)| str::from_utf8(&key).is_err())
+}
+
 /// The text of a `json` value. Nothing is parsed beyond the level that the path needs.
 impl Node for &RawValue {
     fn field(&self, key: &[u8]) -> Option<Self> {
-        let mut fields: BTreeMap<String, Self> = serde_json::from_str(self.get()).ok()?;
-        fields.remove(std::str::from_utf8(key).ok()?)
+        fields(self)?.remove(Bytes::new(key))
     }
 
     fn elements(&self) -> Option<Vec<Self>> {
@@ -108,6 +119,10 @@ mod tests {
     impl Zone for Eastern {
         fn to_utc(&self, local: Micros) -> Micros {
             local + 5 * HOUR
+        }
+
+        fn to_local(&self, instant: Micros) -> Micros {
+            instant - 5 * HOUR
         }
     }
 

@@ -1,5 +1,6 @@
 //! What TTL means, with no PostgreSQL in it. Time is an argument.
 
+pub mod archive;
 pub mod duration;
 pub mod histogram;
 pub mod hours;
@@ -13,3 +14,4 @@ pub mod rule;
 pub mod schedule;
 pub mod state;
 pub mod status;
+pub mod tools;

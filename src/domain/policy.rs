@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::archive::Routes;
 use super::options::Options;
 use super::rule::{Kind, Rule};
 use crate::base::error::{Code, Error, Result};
@@ -18,12 +19,21 @@ pub struct Policy {
     pub use_index: Option<bool>,
     #[serde(default)]
     pub options: Options,
+    #[serde(default, skip_serializing_if = "Routes::is_empty")]
+    pub archive_columns: Routes,
 }
 
 impl Policy {
     pub fn new(kind: Kind) -> Self {
         let hide_expired = kind == Kind::ExpireAfter;
-        Self { format: FORMAT, rule: Rule::new(kind), hide_expired, use_index: None, options: Options::default() }
+        Self {
+            format: FORMAT,
+            rule: Rule::new(kind),
+            hide_expired,
+            use_index: None,
+            options: Options::default(),
+            archive_columns: Routes::default(),
+        }
     }
 
     pub fn parse(json: &str) -> Result<Self> {

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::{Error, Result};
-use crate::base::time::{self, Micros, Span, MAX_SECONDS, NEVER, SECOND, UNIX_EPOCH};
+use crate::base::error::{Code, Error, Result};
+use crate::base::time::{self, Micros, Span, Zone, DAY, MAX_SECONDS, MILLISECOND, NEVER, SECOND, UNIX_EPOCH};
 
 /// A row has expired from the very instant of its expiry.
 #[inline]
@@ -137,12 +137,40 @@ pub struct Rule {
     pub time_zone: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub epoch_unit: Option<EpochUnit>,
+    /// Which release's reading of JSON applies, so that an upgrade alone makes no row expire sooner. Under that of
+    /// 0.1.0, which is None, nothing is taken from an object that has half a surrogate pair in a key.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reading: Option<u8>,
+    /// From this instant on, a `timestamp` stamp says whether it is from the first or the second time that clocks
+    /// showed it. Older values may have the same digits by chance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marked_from: Option<Micros>,
+}
+
+/// The latest `Rule::reading`.
+pub const READING: u8 = 2;
+
+/// A stamp from the first pass of an hour that repeats is this many microseconds past a millisecond.
+const FIRST_PASS_MARK: Micros = 1;
+
+pub fn missing_zone(name: &str) -> Error {
+    Error::new(Code::WRONG_STATE, format!("the TTL policy needs time zone \"{name}\", which this server lacks"))
+        .hint("Install the zone's file and connect again, or set the policy with another time_zone.")
 }
 
 impl Rule {
     pub fn new(kind: Kind) -> Self {
         let seconds = (kind == Kind::ExpireAt).then_some(0);
-        Self { kind, seconds, months: None, path: None, time_zone: None, epoch_unit: None }
+        Self {
+            kind,
+            seconds,
+            months: None,
+            path: None,
+            time_zone: None,
+            epoch_unit: None,
+            reading: None,
+            marked_from: None,
+        }
     }
 
     pub fn parse(json: &str) -> Result<Self> {
@@ -180,6 +208,41 @@ impl Rule {
         match (time, span) {
             (Time::At(start), Some(span)) => span.after(start),
             _ => NEVER,
+        }
+    }
+
+    pub fn no_shorter_than_default(&self, own: Span) -> Lifetime {
+        match self.span() {
+            Some(default) if own.months >= default.months && own.micros >= default.micros => Lifetime::For(own),
+            Some(default) if own.months <= default.months && own.micros <= default.micros => Lifetime::Absent,
+            _ => Lifetime::Forever,
+        }
+    }
+
+    /// What a `timestamp` stamp holds for a write at `now`. It may be up to a millisecond later.
+    pub fn to_local(&self, zone: &impl Zone, now: Micros) -> Micros {
+        let local = zone.to_local(now);
+        match self.marked_from {
+            Some(from) if from <= now && zone.to_utc(local) > now => {
+                local + (FIRST_PASS_MARK - local).rem_euclid(MILLISECOND)
+            }
+            Some(_) if local.rem_euclid(MILLISECOND) == FIRST_PASS_MARK => local + 1,
+            _ => local,
+        }
+    }
+
+    /// The instant of a `timestamp`.
+    pub fn to_utc(&self, zone: &impl Zone, local: Micros) -> Micros {
+        let later = zone.to_utc(local);
+        let Some(from) = self.marked_from else { return later };
+        if local.rem_euclid(MILLISECOND) != FIRST_PASS_MARK || later <= from || later == NEVER {
+            return later;
+        }
+        let earlier = local - (zone.to_local(later - DAY) - (later - DAY));
+        if (from..later).contains(&earlier) && zone.to_local(earlier) == local {
+            earlier
+        } else {
+            later
         }
     }
 

@@ -19,6 +19,11 @@ pub enum Reason {
     NoIndex {
         table: String,
     },
+    /// With the argument or option that names it.
+    NoZone {
+        cause: String,
+        argument: &'static str,
+    },
     Off,
     Paused(Pause),
     Creating,
@@ -76,6 +81,9 @@ impl Reason {
                     "the expiry index of {table} is gone, so the table is swept instead; ttl.resume() builds it again"
                 )
             }
+            Self::NoZone { cause, argument } => {
+                format!("{cause}, so nothing is deleted; install the zone, or change {argument}")
+            }
             Self::Off => "default_ttl is NULL".to_owned(),
             Self::Paused(pause) => {
                 let cause = match pause {
@@ -101,6 +109,9 @@ impl Reason {
             Self::Off | Self::Creating | Self::Held { .. } => None,
             Self::Paused(Pause::Restored) => Some(("restored", resume)),
             Self::Unreadable(_) => Some((self.state(), format!("Upgrade pg_ttl, or SELECT ttl.disable({table});"))),
+            Self::NoZone { argument, .. } => {
+                Some((self.state(), format!("Install the time zone, or change {argument} of {table}.")))
+            }
             Self::NoArchive(_) => Some((self.state(), format!("SELECT ttl.configure({table}, archive_table => ...);"))),
             Self::Paused(_) | Self::SetUpFailed(_) | Self::NoWriteTrigger { .. } | Self::NoIndex { .. } => {
                 Some((self.state(), resume))

@@ -71,6 +71,9 @@ pub struct Status {
     pub creating: bool,
     pub failure: Option<String>,
     pub operations: Vec<Operation>,
+    /// The pglogical subscriptions that were there at `ttl.resume`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub accepted_subscriptions: Vec<u32>,
 }
 
 impl Status {

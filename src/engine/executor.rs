@@ -1,4 +1,4 @@
-//! The executor hooks. For most queries they test two variables and hand over.
+//! The executor hooks. For most queries they test a few flags and hand over.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, QueryDesc, ResultRelInfo};
 
 use super::expiry::{deferred, frame};
 use super::foreign_keys::actions;
-use super::running;
+use super::{now, running};
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
 use crate::pg::list;
@@ -28,6 +28,12 @@ pub fn install() {
 
 unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
     NEXT_START.get()(query, flags);
+    if running::is_of_interest(query) {
+        entry_point(|| running::register(query));
+    }
+    if (*(*query).plannedstmt).parallelModeNeeded {
+        entry_point(now::tell_workers);
+    }
     if frame::any() {
         entry_point(|| started_in_expiry(query));
     }
@@ -52,7 +58,9 @@ unsafe extern "C-unwind" fn finish(query: *mut QueryDesc) {
     entry_point(|| {
         let estate = (*query).estate;
         running::run_tasks(query);
-        frame::while_firing(estate, || guarded(|| NEXT_FINISH.get()(query)));
+        frame::while_firing(estate, false, || guarded(|| NEXT_FINISH.get()(query)));
+        // A data-modifying CTE that nothing has read to its end runs in there.
+        running::run_tasks(query);
         if let Some(firing) = actions::firing_executor(estate) {
             actions::finished(estate, firing);
         }

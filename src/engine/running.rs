@@ -3,18 +3,25 @@
 //! The server tells a function only its memory context. That is the query's, so queries are known by theirs, and an
 //! entry here goes when its context does.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::ffi::CStr;
+use std::rc::Rc;
 
-use pgrx::pg_sys::{MemoryContext, QueryDesc};
+use pgrx::pg_sys::{self, CmdType, MemoryContext, QueryDesc};
 
+use super::plan::twin::Twin;
 use crate::pg::fmgr::Call;
 use crate::pg::global::{Finally, Global};
-use crate::pg::memory;
+use crate::pg::statement::Text;
+use crate::pg::{ffi, memory};
 
 struct Running {
     context: MemoryContext,
+    /// None unless `is_of_interest`.
+    query: Option<*mut QueryDesc>,
     at_end: Vec<Box<dyn FnOnce()>>,
+    state: Option<Rc<dyn Any>>,
 }
 
 static QUERIES: Global<RefCell<Vec<Running>>> = Global::new(RefCell::new(Vec::new()));
@@ -22,7 +29,8 @@ static QUERIES: Global<RefCell<Vec<Running>>> = Global::new(RefCell::new(Vec::ne
 /// While a concurrently updated row is rechecked, the caller is an EvalPlanQual executor within the query's.
 unsafe fn context_of(call: &Call) -> MemoryContext {
     let mut context = call.context();
-    while (*context).parent.as_ref().is_some_and(|parent| CStr::from_ptr(parent.name) == c"ExecutorState") {
+    let is_executors = |context: &pg_sys::MemoryContextData| CStr::from_ptr(context.name) == c"ExecutorState";
+    while is_executors(&*context) && (*context).parent.as_ref().is_some_and(is_executors) {
         context = (*context).parent;
     }
     context
@@ -33,10 +41,58 @@ unsafe fn with_entry<R>(context: MemoryContext, work: impl FnOnce(&mut Running) 
     let index = known.unwrap_or_else(|| {
         let remove = move || drop(QUERIES.borrow_mut().extract_if(.., |query| query.context == context).next());
         memory::keep(context, Finally(remove));
-        QUERIES.borrow_mut().push(Running { context, at_end: Vec::new() });
+        QUERIES.borrow_mut().push(Running { context, query: None, at_end: Vec::new(), state: None });
         QUERIES.borrow().len() - 1
     });
     work(&mut QUERIES.borrow_mut()[index])
+}
+
+unsafe fn is_action(query: *mut QueryDesc) -> bool {
+    (*query).operation == CmdType::CMD_UPDATE
+        && (*(*query).estate).es_top_eflags & pg_sys::EXEC_FLAG_SKIP_TRIGGERS as i32 != 0
+}
+
+/// Whether any function here may be asked about this query, which has been started.
+#[inline]
+pub(super) unsafe fn is_of_interest(query: *mut QueryDesc) -> bool {
+    let plan = (*query).plannedstmt;
+    (*plan).hasModifyingCTE
+        || is_action(query) && ffi::InNoForceRLSOperation()
+        || (*query).operation == CmdType::CMD_DELETE && Twin::is_any_in(plan)
+}
+
+pub(super) unsafe fn register(query: *mut QueryDesc) {
+    with_entry((*(*query).estate).es_query_cxt, |entry| entry.query = Some(query));
+}
+
+/// The QueryDesc outlasts its memory context, and so the call.
+pub(super) fn query_of(call: &Call) -> Option<*mut QueryDesc> {
+    // SAFETY: the call's context and its ancestors are alive.
+    let context = any().then(|| unsafe { context_of(call) })?;
+    QUERIES.borrow().iter().rfind(|entry| entry.context == context)?.query
+}
+
+/// Whether the caller is an RI query that updates rows: SET NULL, SET DEFAULT or ON UPDATE CASCADE.
+pub fn is_referential_action(call: &Call) -> bool {
+    // SAFETY: see `query_of`.
+    query_of(call).is_some_and(|query| unsafe { is_action(query) })
+}
+
+/// Lends out the caller's source text, if it has a data-modifying CTE.
+pub fn with_text<R>(call: &Call, work: impl FnOnce(Option<Text>) -> R) -> R {
+    // SAFETY: see `query_of`.
+    work(query_of(call).and_then(|query| unsafe {
+        Text::new((*query).sourceText).filter(|_| (*(*query).plannedstmt).hasModifyingCTE)
+    }))
+}
+
+/// State for all the calls that a query makes. Panics if another type's has been asked for.
+pub(super) fn shared_state<T: Default + 'static>(call: &Call) -> Rc<T> {
+    // SAFETY: the call's context and its ancestors are alive.
+    let state = unsafe {
+        with_entry(context_of(call), |entry| Rc::clone(entry.state.get_or_insert_with(|| Rc::new(T::default()))))
+    };
+    state.downcast().expect("a query has one type of state")
 }
 
 /// Runs `task` when the query that makes `call` has produced its last row, unless it fails first.

@@ -7,14 +7,32 @@ use crate::base::error::{Code, Error, Result};
 use crate::catalog::{archive, Binding};
 use crate::engine::expiry::delete::{self, Fate};
 use crate::engine::expiry::{self, owner, Outcome};
+use crate::engine::now;
 use crate::pg::lock::Mode;
 use crate::pg::sql::RowSet;
 use crate::pg::syscat::{self, Class};
 use crate::pg::table::Table;
 use crate::pg::tuple::Version;
-use crate::pg::{clock, identity, messages, session, text, Oid};
+use crate::pg::{clock, identity, messages, session, text, xact, Oid};
+use crate::shared;
 use crate::shared::table::Counters;
-use crate::{settings, shared};
+
+#[derive(Default)]
+pub struct Tally {
+    pub deleted: u64,
+    /// Rows that could not be deleted, and why the first could not.
+    pub refused: u64,
+    pub cause: Option<String>,
+}
+
+impl Tally {
+    fn refuse(&mut self, rows: u64, cause: &str) {
+        self.refused += rows;
+        if rows > 0 {
+            self.cause.get_or_insert_with(|| cause.to_owned());
+        }
+    }
+}
 
 /// A table made ready for deleting from. What would fail for every row alike fails in `prepare`.
 pub struct Expirer<'a> {
@@ -29,21 +47,19 @@ pub struct Expirer<'a> {
 
 impl<'a> Expirer<'a> {
     pub fn prepare(table: &'a Table, binding: &'a Binding) -> Result<Self> {
-        binding.check_stamps()?;
         table.check_replica_identity();
         let is_child = binding.root != binding.table && Class::of(binding.root).is_some_and(|root| root.has_triggers);
         let fires =
             || Table::open(binding.root, Mode::RowExclusive, Table::has_statement_delete_triggers) == Some(true);
         let root = (is_child && fires()).then_some(binding.root);
         let archive = archive::resolve(&binding.policy.options)?
-            .map(|archive| archive::statement(binding, archive))
+            .map(|archive| archive::statement(binding, &binding.policy.archive_columns, archive))
             .transpose()?;
         let runs_code = root.is_some()
             || archive.is_some()
             || table.has_row_delete_triggers()
             || table.has_statement_delete_triggers();
-        let owner = runs_code.then(|| acting_owner(binding)).transpose()?;
-        owner.map_or(Ok(()), |owner| check_connection(binding, owner))?;
+        let owner = runs_code.then(|| check_rights(binding)).transpose()?;
         Ok(Self { table, binding, root, archive, owner })
     }
 
@@ -54,6 +70,31 @@ impl<'a> Expirer<'a> {
     /// Deletes the rows that nobody has changed since they were found. Without `wait`, locked ones are left.
     pub fn expire(&self, victims: &[Victim], wait: bool) -> Vec<Fate> {
         self.run(victims, wait, false).result
+    }
+
+    /// The same, halving a batch that fails until the rows at fault stand alone.
+    pub fn expire_all_that_can_go(
+        &self,
+        victims: &[Victim],
+        spares_new_children: bool,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        let expire = || refuse_new_child(self.binding, self.run(victims, false, spares_new_children));
+        match if self.runs_user_code() { xact::attempt(expire) } else { expire() } {
+            Ok(fates) => {
+                let count = |wanted| fates.iter().filter(|&&fate| fate == wanted).count() as u64;
+                tally.deleted += count(Fate::Done);
+                tally.refuse(count(Fate::Spared), "a BEFORE DELETE trigger returned NULL or changed the row");
+            }
+            Err(failure) if failure.code.ends_the_transaction() => return Err(failure),
+            Err(failure) if victims.len() == 1 => tally.refuse(1, &failure.message),
+            Err(_) => {
+                for half in victims.chunks(victims.len().div_ceil(2)) {
+                    self.expire_all_that_can_go(half, spares_new_children, tally)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn run(&self, victims: &[Victim], wait: bool, look_for_new_children: bool) -> Outcome<Vec<Fate>> {
@@ -71,7 +112,7 @@ impl<'a> Expirer<'a> {
         };
         self.mark("end");
 
-        let (finished, now) = (clock::wall(), settings::wall_clock());
+        let (finished, now) = (clock::wall(), now::wall());
         let mut counters = Counters {
             wal_bytes: session::wal_written() - wal,
             busy_time: finished - started,
@@ -142,11 +183,14 @@ pub fn acting_owner(binding: &Binding) -> Result<Oid> {
     }
 }
 
+/// The acting owner, if this connection may run triggers as that role.
+///
 /// A connection keeps a PL/pgSQL function with the types that it found when it first ran, and temporary ones are found
 /// first. Their constraints and casts would run as the owner.
-fn check_connection(binding: &Binding, owner: Oid) -> Result<()> {
+pub fn check_rights(binding: &Binding) -> Result<Oid> {
+    let owner = acting_owner(binding)?;
     if identity::covers(owner::connection_role(), owner) || !syscat::has_temporary_code() {
-        return Ok(());
+        return Ok(owner);
     }
     let table = syscat::name(binding.root);
     Err(Error::new(
@@ -165,26 +209,40 @@ pub fn held_error(binding: &Binding) -> Error {
         .hint(format!("If the policy is right, SELECT ttl.resume({table}). If not, correct it or SELECT ttl.disable({table})."))
 }
 
-/// Expires hidden rows that are in the way of a write, waiting for whoever holds them.
+fn refuse_new_child(binding: &Binding, outcome: Outcome<Vec<Fate>>) -> Result<Vec<Fate>> {
+    let Some(child) = outcome.new_child else { return Ok(outcome.result) };
+    let [child, parent] = [child, binding.root].map(syscat::name);
+    Err(Error::new(
+        Code::FOREIGN_KEY_VIOLATION,
+        format!("a new row of \"{child}\" refers to an expired row of \"{parent}\""),
+    )
+    .detail("The expired row is in the way of this write, and removing it would take the new one with it.")
+    .hint("Write the parent before the rows that refer to it."))
+}
+
+/// Expires rows that are in the way of a write, waiting for whoever holds them.
 pub fn make_way(binding: &Binding, victims: &[Victim]) -> Result<Vec<Fate>> {
-    let name = || syscat::name(binding.root);
-    let expire = |table: &Table| Ok(Expirer::prepare(table, binding)?.run(victims, true, true));
-    let Some(outcome) = Table::open(binding.table, Mode::RowExclusive, expire) else { return Ok(Vec::new()) };
-    let Outcome { result: fates, new_child } = outcome?;
-    if let Some(child) = new_child.map(syscat::name) {
-        return Err(Error::new(
-            Code::FOREIGN_KEY_VIOLATION,
-            format!("a new row of \"{child}\" refers to an expired row of \"{}\"", name()),
-        )
-        .detail("The expired row is in the way of this write, and removing it would take the new one with it.")
-        .hint("Write the parent before the rows that refer to it."));
-    }
+    let expire = |table: &Table| refuse_new_child(binding, Expirer::prepare(table, binding)?.run(victims, true, true));
+    let fates = Table::open(binding.table, Mode::RowExclusive, expire).unwrap_or(Ok(Vec::new()))?;
     if fates.contains(&Fate::Spared) {
-        return Err(Error::new(
-            Code::WRONG_STATE,
-            format!("an expired row of \"{}\" is in the way of this write", name()),
-        )
-        .detail("A BEFORE DELETE trigger kept the row from being deleted."));
+        let message = format!("an expired row of \"{}\" is in the way of this write", syscat::name(binding.root));
+        return Err(
+            Error::new(Code::WRONG_STATE, message).detail("A BEFORE DELETE trigger kept the row from being deleted.")
+        );
     }
     Ok(fates)
+}
+
+/// Expires rows that this transaction has locked, and leaves those that cannot go.
+pub fn all_that_can_go(binding: &Binding, victims: &[Victim]) -> Result<Tally> {
+    let mut tally = Tally::default();
+    let expire = |table: &Table| match Expirer::prepare(table, binding) {
+        Ok(expirer) => expirer.expire_all_that_can_go(victims, true, &mut tally),
+        Err(failure) => {
+            tally.refuse(victims.len() as u64, &failure.message);
+            Ok(())
+        }
+    };
+    Table::open(binding.table, Mode::RowExclusive, expire).transpose()?;
+    Ok(tally)
 }

@@ -4,5 +4,5 @@ mod expirer;
 mod judge;
 pub mod survey;
 
-pub use expirer::{acting_owner, held_error, make_way, record, Expirer};
+pub use expirer::{acting_owner, all_that_can_go, check_rights, held_error, make_way, record, Expirer, Tally};
 pub use judge::{Judge, Kept, Victim};

@@ -1,76 +1,87 @@
-//! Hidden children of a parent that is deleted or given another key.
+//! What foreign keys make of expired rows. `engine::foreign_keys` has the server's side.
 //!
-//! Such a child may not block the change or be updated by it, and may not be left dangling either. So the server's own
-//! query for children locks it and passes it over, and it is expired when that query ends. Deleting it at once could
-//! set off actions on rows that the query has yet to kind.
+//! A new row may not refer to a hidden parent. A hidden child may not block a change to its parent or be updated by it,
+//! and may not be left dangling either, so it is expired. So is any expired child that a cascade reaches, hidden or not:
+//! the cascade's own DELETE would bypass its archive and its statistics.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
+use super::passed_over::{self, Choice, Route};
+use super::reads;
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::Micros;
 use crate::catalog::Binding;
-use crate::domain::rule::has_expired;
-use crate::engine::expiry::delete::{self, Fate};
-use crate::engine::plan::quals;
-use crate::engine::rule::CallRule;
-use crate::engine::running;
+use crate::copies;
+use crate::engine::expiry::{self, delete::Fate};
+use crate::engine::foreign_keys::queries;
 use crate::expire::{self, Judge, Kept, Victim};
 use crate::pg::error::OrRaise;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::syscat;
-use crate::settings;
+use crate::pg::tuple::Row;
 
-struct Children {
-    now: Micros,
-    passed_over: Rc<RefCell<Vec<Victim>>>,
+/// Whether a foreign key may refer to the row. Validating a constraint and restoring data go by what is stored.
+fn referable(call: &Call) -> Result<bool> {
+    reads::passes(call, |table| queries::is_altering() || copies::may_refer_to_expired(table))
 }
 
-/// `(table, rule, internal, ctid, columns...)`: whether the server should treat the row as a child.
-fn counts_as_child(call: &Call, is_being_deleted: bool) -> Result<bool> {
-    let rule = CallRule::of(call, 1, 4, |_| Ok(Children { now: settings::now(), passed_over: Rc::default() }))?;
-    let children = rule.kept();
-    if !has_expired(rule.expiry(), children.now) {
-        return Ok(true);
+/// The children that an RI query looks for, or updates.
+struct Referring;
+
+impl Route for Referring {
+    fn applies(_: &Binding) -> Result<bool> {
+        Ok(true)
     }
-    let Some(binding) = Binding::of(call.require(0)?)? else { return Ok(true) };
-    let locked = quals::with_scanned_row(call, |table, row| {
-        Judge::new(&binding, children.now).may_delete(row).map(|victim| (victim, delete::lock(table, victim.version())))
-    })?;
-    let victim = match locked {
-        Some(Err(Kept::Held)) if !is_being_deleted => return Err(expire::held_error(&binding)),
-        Some(Ok(_)) if is_being_deleted && binding.check_stamps().is_err() => return Ok(true),
-        Some(Ok((victim, Fate::Done))) => victim,
-        Some(Ok((_, Fate::Gone))) => return Ok(false),
-        _ => return Ok(true),
-    };
-    if children.passed_over.borrow().is_empty() {
-        let rows = Rc::clone(&children.passed_over);
-        running::at_end(call, move || expire_all(&binding, &rows.take()).or_raise());
+
+    fn choose(_: &Call, binding: &Binding, now: Micros, row: &Row) -> Result<Choice> {
+        match Judge::new(binding, now).may_delete(row) {
+            Ok(victim) => binding.check_stamps().map(|()| Choice::Expire(victim)),
+            Err(Kept::Held) => Err(expire::held_error(binding)),
+            Err(Kept::LiveUntil(_)) => Ok(Choice::Keep),
+        }
     }
-    children.passed_over.borrow_mut().push(victim);
-    Ok(false)
+
+    fn expire(binding: Rc<Binding>, victims: Vec<Victim>) -> Result<()> {
+        expiry::nest_or_postpone(move || expire_children(&binding, &victims).or_raise());
+        Ok(())
+    }
 }
 
-fn expire_all(binding: &Binding, victims: &[Victim]) -> Result<()> {
-    let fates = expire::make_way(binding, victims)?;
-    if fates.contains(&Fate::Updated) {
-        let table = syscat::name(binding.table);
-        return Err(Error::new(
-            Code::FOREIGN_KEY_VIOLATION,
-            format!("an expired row of \"{table}\" still refers to the changed key"),
-        )
-        .detail("A trigger updated the row before it could be deleted."));
+/// The children that an RI query deletes.
+struct Cascading;
+
+impl Route for Cascading {
+    fn applies(binding: &Binding) -> Result<bool> {
+        // Where rows are not hidden, only an archive is worth failing the user's statement for.
+        let must = binding.policy.hides() || binding.policy.options.archive_table.is_some();
+        Ok(binding.check_stamps().is_ok() && (must || expire::check_rights(binding).is_ok()))
+    }
+
+    fn choose(_: &Call, binding: &Binding, now: Micros, row: &Row) -> Result<Choice> {
+        Ok(Choice::expire_despite_holds(binding, now, row))
+    }
+
+    fn expire(binding: Rc<Binding>, victims: Vec<Victim>) -> Result<()> {
+        Referring::expire(binding, victims)
+    }
+}
+
+fn expire_children(binding: &Binding, victims: &[Victim]) -> Result<()> {
+    // The rows are locked, so only our own transaction can have changed one: by a trigger, or by another row's actions.
+    if expire::make_way(binding, victims)?.contains(&Fate::Updated) {
+        let message = format!("an expired row of \"{}\" still refers to the changed key", syscat::name(binding.table));
+        return Err(Error::new(Code::FOREIGN_KEY_VIOLATION, message)
+            .detail("A trigger updated the row before it could be deleted."));
     }
     Ok(())
 }
 
 fn still_refers(call: &Call) -> Result<bool> {
-    counts_as_child(call, false)
+    passed_over::keeps::<Referring>(call)
 }
 
 fn still_cascades(call: &Call) -> Result<bool> {
-    counts_as_child(call, true)
+    passed_over::keeps::<Cascading>(call)
 }
 
-sql_functions!(still_refers, still_cascades);
+sql_functions!(referable, still_refers, still_cascades);

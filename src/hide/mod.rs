@@ -1,15 +1,21 @@
 //! Makes expired rows absent from reads and writes.
+//!
+//! `scans` gives each scan its qual. Those are in `reads`, `deletes` and `foreign_keys`. The trigger before each written
+//! row is in `writes`.
 
+mod deletes;
 mod foreign_keys;
+mod passed_over;
 mod reads;
+mod scans;
 mod writes;
 
-pub use reads::export;
+pub use scans::copy_out;
 
-use crate::engine::executor;
-use crate::engine::plan::quals;
+use crate::engine::{executor, now, plan};
 
 pub fn install() {
-    quals::install::<reads::Hiding>();
+    plan::install::<scans::Hiding>();
     executor::install();
+    now::install();
 }

@@ -1,46 +1,100 @@
 //! The trigger before each written row: it stamps the row, checks its lifetime, and frees its keys.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use crate::base::error::{Code, Error, Result};
-use crate::base::time::{Micros, MAX_SECONDS};
+use crate::base::time::{Micros, MAX_SECONDS, SECOND};
 use crate::catalog::Binding;
+use crate::copies::{self, Source};
 use crate::domain::rule::Lifetime;
 use crate::engine::expiry::delete::Fate;
+use crate::engine::now;
 use crate::engine::write::keys::Key;
 use crate::engine::write::row::{TriggerResult, Write};
 use crate::expire::{self, Judge};
 use crate::pg::fmgr::{sql_functions, Call};
-use crate::pg::{session, syscat, Oid};
-use crate::{settings, shared};
+use crate::pg::syscat::{self, Index};
+use crate::pg::{clock, session, Oid};
+use crate::shared;
+
+/// A supplied stamp that is this close to the real one is not worth a notice. Applications often supply the time.
+const CLOSE_ENOUGH: Micros = SECOND;
 
 /// What stays the same for all the rows that a statement writes to one table.
 struct Statement {
     binding: Rc<Binding>,
-    preserves_stamps: bool,
+    source: Source,
     frees_keys: bool,
     now: Micros,
+    has_said_overwritten: Cell<bool>,
 }
 
 impl Statement {
-    fn begin(table: Oid) -> Result<Option<Self>> {
-        // A subscription brings stamps with its rows, and deletes before it reuses a key.
-        let Some(binding) = Binding::of(table)?.filter(|_| !session::is_subscriber()) else { return Ok(None) };
-        let preserves_stamps =
-            settings::preserves_modified(binding.table) || settings::preserves_modified(binding.root);
-        let sees_stored_rows =
-            settings::includes_expired(binding.table) || preserves_stamps && session::is_pg_restore();
+    fn begin(call: &Call, table: Oid) -> Result<Option<Self>> {
+        let Some(binding) = Binding::of(table)? else { return Ok(None) };
+        let source = copies::source_of(call, &binding);
+        if !matches!(source, Source::Load { by_owner: true }) {
+            binding.check_readable()?;
+        }
+        let sees_stored_rows = matches!(source, Source::Load { .. }) || copies::includes_expired(table);
         let frees_keys = binding.policy.hides() && !sees_stored_rows && shared::require_preloaded().is_ok();
-        Ok(Some(Self { binding, preserves_stamps, frees_keys, now: settings::now() }))
+        Ok(Some(Self { binding, source, frees_keys, now: now::statement(), has_said_overwritten: Cell::new(false) }))
+    }
+
+    /// Whether the row stays with the stamp that it has. If not, it is to be stamped.
+    fn keeps_stamp(&self, write: &mut Write) -> Result<bool> {
+        let rule = &self.binding.rule;
+        Ok(match self.source {
+            Source::Application => {
+                if write.is_insert() && !self.has_said_overwritten.get() && self.brings_own_time(write) {
+                    self.has_said_overwritten.set(true);
+                    copies::say_overwritten(&self.binding);
+                }
+                false
+            }
+            // Not even if another trigger has touched the column.
+            Source::Action => {
+                write.restore_stamp(rule);
+                true
+            }
+            Source::Import => write.stamp_of(rule).is_some(),
+            Source::Load { .. } if !write.is_insert() => false,
+            Source::Load { by_owner: true } => true,
+            Source::Load { by_owner: false } => self.check_loaded_stamp(write).map(|()| true)?,
+            Source::Replica if write.stamp_of(rule).is_some() => write.sets(rule.columns().time.number),
+            // With no key, the next change finds its row by all of its values.
+            Source::Replica => !Index::has_identity(self.binding.table),
+        })
+    }
+
+    fn brings_own_time(&self, write: &Write) -> bool {
+        let is_recent =
+            |stamp| (session::transaction_began() - CLOSE_ENOUGH..=clock::wall() + CLOSE_ENOUGH).contains(&stamp);
+        write
+            .stamp_of(&self.binding.rule)
+            .is_some_and(|stamp| stamp != session::transaction_began() && !is_recent(stamp))
+    }
+
+    /// A stamp in the future, or none, would give the row a longer life than this role can otherwise.
+    fn check_loaded_stamp(&self, write: &Write) -> Result<()> {
+        if write.stamp_of(&self.binding.rule).is_some_and(|stamp| stamp <= now::wall() + CLOSE_ENOUGH) {
+            return Ok(());
+        }
+        let (table, column) = (syscat::name(self.binding.root), &self.binding.rule.columns().time.name);
+        Err(Error::new(Code::NOT_ALLOWED, format!("must be owner of table {table} to load this row"))
+            .detail(format!("Its \"{column}\" is null or in the future, so it would outlive the table's TTL policy."))
+            .hint("Load the rows as the table's owner."))
     }
 
     fn check_lifetime(&self, write: &Write) -> Result<()> {
-        let (reader, rule) = (&self.binding.rule, &self.binding.policy.rule);
-        let Some(column) = reader.columns().lifetime.as_ref().filter(|_| !rule.is_off()) else { return Ok(()) };
-        // A value from before the policy does not keep the rest of its row from being updated or restored.
-        if !write.changes(column.number)
-            || write.lifetime(reader) != Lifetime::Unreadable
-            || self.preserves_stamps && session::is_pg_restore()
+        let rule = &self.binding.policy.rule;
+        let Some(column) = &self.binding.rule.columns().lifetime else { return Ok(()) };
+        // A value from before the policy does not keep its row from being updated, restored or replicated.
+        if rule.is_off()
+            || matches!(self.source, Source::Load { .. } | Source::Replica)
+            || !write.changes(column.number)
+            || write.lifetime(&self.binding.rule) != Lifetime::Unreadable
         {
             return Ok(());
         }
@@ -56,38 +110,55 @@ impl Statement {
         .hint("Leave it out to use the table's default."))
     }
 
-    fn free_keys(&self, write: &Write) -> Result<()> {
-        let binding = &self.binding;
+    /// Waits for the transactions that hold the row's keys, and expires the hidden rows that do. Returns whether it did
+    /// either, which may have taken long.
+    fn clear_keys(&self, write: &Write) -> Result<bool> {
+        let (binding, mut took_long) = (&*self.binding, false);
         for key in binding.keys.get_or_init(|| Key::all(write)).iter().filter(|key| key.is_set_by(write)) {
+            // The other server's rows may share a deferrable key for a while, and both be live there.
+            let frees = self.frees_keys && (self.source != Source::Replica || key.is_immediate());
             loop {
-                let judge = Judge::new(binding, self.now);
-                let holders = key.holders(write, |row| judge.is_hidden(row).then(|| judge.may_delete(row)));
-                let holders: Vec<_> = holders
+                let holders = key.holders(write, |row| {
+                    let judge = Judge::new(binding, self.now);
+                    (frees && judge.is_hidden(row)).then(|| judge.may_delete(row))
+                });
+                took_long |= holders.waited || !holders.rows.is_empty();
+                if holders.rows.is_empty() {
+                    break;
+                }
+                let victims: Vec<_> = holders
+                    .rows
                     .into_iter()
-                    .map(|holder| holder.map_err(|_| expire::held_error(binding)))
-                    .collect::<Result<_>>()?;
-                if holders.is_empty() || expire::make_way(binding, &holders)?.iter().all(|&fate| fate == Fate::Done) {
+                    .collect::<std::result::Result<_, _>>()
+                    .map_err(|_| expire::held_error(binding))?;
+                binding.check_stamps()?;
+                if expire::make_way(binding, &victims)?.iter().all(|&fate| fate == Fate::Done) {
                     break;
                 }
             }
+        }
+        Ok(took_long)
+    }
+
+    fn write(&self, write: &mut Write) -> Result<()> {
+        let (policy, rule) = (&self.binding.policy, &self.binding.rule);
+        let stamps = policy.stamps() && !self.keeps_stamp(write)?;
+        if stamps {
+            write.stamp(rule, now::wall());
+        }
+        self.check_lifetime(write)?;
+        // The server would wait for a key only after this trigger, and the row could be born expired.
+        if (self.frees_keys || stamps && !policy.rule.is_off()) && self.clear_keys(write)? && stamps {
+            write.stamp(rule, now::wall());
         }
         Ok(())
     }
 }
 
 fn write(call: &Call) -> Result<TriggerResult> {
-    let (mut write, statement) = Write::of(call, Statement::begin)?;
+    let (mut write, statement) = Write::of(call, |table| Statement::begin(call, table))?;
     if let Some(statement) = statement {
-        let reader = &statement.binding.rule;
-        if statement.binding.policy.stamps() {
-            if !(statement.preserves_stamps && (write.has_stamp(reader) || session::is_pg_restore())) {
-                write.stamp(reader, settings::wall_clock());
-            }
-            statement.check_lifetime(&write)?;
-        }
-        if statement.frees_keys {
-            statement.free_keys(&write)?;
-        }
+        statement.write(&mut write)?;
     }
     Ok(write.finish())
 }

@@ -5,11 +5,12 @@ use std::rc::Rc;
 use super::columns;
 use super::{replicas, setup};
 use crate::base::error::{rows, Error, Result};
-use crate::catalog::{family, health, status, triggers, Binding, Extension};
+use crate::catalog::{family, health, pglogical, status, triggers, Binding, Extension};
 use crate::domain::inputs::Inputs;
 use crate::domain::policy::Policy;
 use crate::domain::rule::has_expired;
 use crate::domain::status::{Action, Baseline, Hold, Pause, Status};
+use crate::engine::now;
 use crate::expire::survey;
 use crate::pg::lock::{self, Mode};
 use crate::pg::{clock, error, session, syscat, text, xact, Oid};
@@ -38,7 +39,7 @@ impl Change {
 
     pub fn apply(mut self) -> Result<()> {
         columns::fit(self.table, &self.columns, &mut self.policy.rule)?;
-        let extension = Extension::require()?;
+        let extension = Extension::require_installed()?;
         let (baseline, new) = (
             self.old.as_ref().map(|old| old.baseline()),
             Baseline { rule: self.policy.rule.clone(), columns: self.columns.clone() },
@@ -72,7 +73,7 @@ impl Change {
         if let Some(old) = self.old.as_ref().filter(|_| view_changes) {
             announce_return(old, &leaves, Some((&new, self.policy.hides())));
         }
-        let subscribed = self.old.is_none() && replicas::writes(self.table);
+        let subscribed = self.old.is_none() && (replicas::writes(self.table) || !pglogical::subscriptions().is_empty());
         let status = status::update(extension, self.table, |status| {
             if self.old.is_none() {
                 *status = Status { paused: subscribed.then_some(Pause::Subscribed), ..Status::default() };
@@ -139,7 +140,7 @@ fn renew_hold(status: &mut Status, old: Option<Baseline>, new: &Baseline, leaves
     }
     let mut at_stake = 0;
     for leaf in leaves {
-        let is_at_stake = survey::at_stake(leaf, hold, settings::now());
+        let is_at_stake = survey::at_stake(leaf, hold, now::statement());
         xact::with_latest_snapshot(|| {
             survey::scan(leaf, survey::ALL_BLOCKS, |row| at_stake += u64::from(is_at_stake(row)))
         });
@@ -156,13 +157,11 @@ pub fn announce_return(old: &Binding, leaves: &[Rc<Binding>], new: Option<(&Base
         return;
     }
     let name = syscat::name(old.table);
-    let hint = "To keep hidden rows from coming back, call ttl.reap() earlier in the transaction.";
+    let hint = setup::REAP_FIRST;
     if !survey::is_small(leaves) {
-        return error::notice(
-            Error::note(format!("hidden rows of \"{name}\" that were not deleted yet may be visible again")).hint(hint),
-        );
+        return setup::say_rows_may_return(old.table);
     }
-    let (now, mut returning) = (settings::now(), 0);
+    let (now, mut returning) = (now::statement(), 0);
     for leaf in leaves {
         let Some(before) = leaf.rule_under(&old_rule) else { continue };
         let returns = |row: &_| {

@@ -1,16 +1,18 @@
 //! A policy's columns: finding them, adding the stamp, and checking that the rule can read them.
 
-use super::setup;
+use super::{replicas, setup};
 use crate::base::error::{Code, Error, Result};
+use crate::base::time::{Zone, DAY};
 use crate::catalog::{family, triggers};
 use crate::domain::inputs::{Input, Inputs};
-use crate::domain::rule::{Kind, Rule};
-use crate::engine::rule::Shape;
+use crate::domain::rule::{Kind, Rule, READING};
+use crate::engine::now;
+use crate::engine::rule::{Element, Shape};
 use crate::pg::lock::Mode;
 use crate::pg::syscat::{self, Column};
+use crate::pg::table::Table;
 use crate::pg::zone::TimeZone;
 use crate::pg::{clock, error, text, Oid};
-use crate::settings;
 
 pub const DEFAULT_STAMP: &str = "_ts";
 
@@ -45,19 +47,26 @@ pub fn stamp(table: Oid, name: Option<&str>) -> Result<String> {
     }
     let members = family::lock_politely(table, Mode::AccessExclusive)?;
     setup::check_members(table, &members)?;
+    replicas::check_stamp_can_be_added(table, name)?;
     // A constant default is stored once, for all existing rows. The column may be null, so that a copy of the table
     // that is made without defaults still takes rows.
     let (quoted, column, now) =
-        (syscat::quoted_name(table), text::identifier(name), text::literal(&clock::to_text(settings::wall_clock())));
+        (syscat::quoted_name(table), text::identifier(name), text::literal(&clock::to_text(now::wall())));
     triggers::run_ddl(
         table,
         &format!(
         "ALTER TABLE {quoted} ADD COLUMN {column} timestamptz DEFAULT {now}, ALTER COLUMN {column} SET DEFAULT now()"
     ),
     );
-    error::notice(Error::note(format!("added column \"{name}\" to table \"{}\"", syscat::name(table))).detail(
+    let mut note = Error::note(format!("added column \"{name}\" to table \"{}\"", syscat::name(table))).detail(
         "It holds each row's last write, and existing rows start their clock now. SELECT * and COPY gain this column.",
-    ));
+    );
+    if Table::open(table, Mode::AccessShare, Table::is_published) == Some(true) {
+        note = note.hint(format!(
+            "Its subscribers need the same: ALTER TABLE {quoted} ADD {column} timestamptz DEFAULT {now}."
+        ));
+    }
+    error::notice(note);
     Ok(name.to_owned())
 }
 
@@ -90,6 +99,35 @@ pub fn fit(table: Oid, names: &Inputs<String>, rule: &mut Rule) -> Result<()> {
                 .hint("Say which zone its values are in, as in time_zone => 'UTC'."));
         }
         rule.time_zone = Some("UTC".to_owned());
+    }
+    Ok(())
+}
+
+/// For a policy that is being set, and not merely given an option: takes up the ways of reading rows that an earlier
+/// release's rule lacks.
+pub fn read_as_now(table: Oid, names: &Inputs<String>, rule: &mut Rule) -> Result<()> {
+    fit(table, names, rule)?;
+    let columns = names.try_map(|_, name| resolve(table, name))?;
+    let has = |column: &Column, element| Shape::of(column.type_oid).is_some_and(|shape| shape.element == element);
+    rule.reading = columns.iter().any(|column| has(column, Element::Json)).then_some(READING);
+
+    let zone = rule.time_zone.as_deref().map(TimeZone::named).transpose()?;
+    let now = now::wall();
+    let changes_clocks = |zone: TimeZone| {
+        let offset = |day| zone.to_local(now + day * DAY) - day * DAY;
+        (1..=365).any(|day| offset(day) != offset(0))
+    };
+    if rule.kind != Kind::ExpireAfter || !has(&columns.time, Element::Timestamp) || !zone.is_some_and(changes_clocks) {
+        rule.marked_from = None;
+    } else if (0..6).contains(&columns.time.type_modifier) {
+        rule.marked_from = None;
+        error::notice(
+            Error::note(format!("column \"{}\" cannot tell the two passes of an hour that repeats apart", names.time))
+                .detail("Rows written just before clocks go back live an hour longer.")
+                .hint("Use timestamptz, or timestamp with its full precision."),
+        );
+    } else {
+        rule.marked_from.get_or_insert(now);
     }
     Ok(())
 }

@@ -6,9 +6,15 @@ use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, index, status, triggers, Binding, Extension};
 use crate::domain::status::{Action, Status};
 
+use super::replicas;
+use crate::copies;
 use crate::expire::survey;
+use crate::pg::lock::Mode;
 use crate::pg::syscat::{self, Class, Column};
-use crate::pg::{clock, identity, session, sql, xact, Oid};
+use crate::pg::table::Table;
+use crate::pg::{clock, error, identity, sql, xact, Oid};
+
+pub(super) const REAP_FIRST: &str = "To keep hidden rows from coming back, call ttl.reap() earlier in the transaction.";
 
 /// Checks that the policy can cover `members`, and gives them the write trigger or takes it away.
 pub fn cover(root: &Binding, members: &[Oid]) -> Result<()> {
@@ -76,24 +82,36 @@ pub fn uncover(extension: Extension, members: &[Oid]) {
     members.iter().for_each(|&member| index::drop_surplus(extension, member, None));
 }
 
-/// The table has become a partition or an inheritance child, or has ceased to be one.
-pub fn follow_parent(extension: Extension, table: Oid) -> Result<()> {
+pub(super) fn say_rows_may_return(table: Oid) {
+    let message = format!("hidden rows of \"{}\" that were not deleted yet may be visible again", syscat::name(table));
+    error::notice(Error::note(message).hint(REAP_FIRST));
+}
+
+/// The table has become a partition or an inheritance child of `parent`, or has ceased to be one.
+pub fn follow_parent(extension: Extension, table: Oid, parent: Oid) -> Result<()> {
     if syscat::Class::of(table).is_some_and(Class::is_index) {
         return Ok(());
     }
     family::invalidate(table);
     xact::next_command();
     let members = family::members(table);
+    if let Some(binding) = Binding::of(table)?.filter(|_| syscat::parents(table).contains(&parent)) {
+        replicas::follow_parent(&binding);
+    }
     let inherited =
         syscat::parents(table).into_iter().find_map(|parent| Binding::of(parent).transpose()).transpose()?;
     let Some(parent) = inherited else {
         let bare: Vec<Oid> = members.into_iter().filter(|&member| matches!(Binding::of(member), Ok(None))).collect();
         uncover(extension, &bare);
+        let has_rows = |&table: &Oid| Table::open(table, Mode::AccessShare, Table::blocks) > Some(0);
+        if Binding::of(parent)?.is_some_and(|former| former.policy.hides()) && bare.iter().any(has_rows) {
+            say_rows_may_return(table);
+        }
         return Ok(());
     };
     cover(&parent, &members)?;
     // A dump brings its own indexes.
-    if !session::has_restore_settings() {
+    if !copies::is_restoring() {
         let missing = fit_indexes(&members)?;
         if !missing.is_empty() {
             status::update(extension, parent.root, |status| queue_indexes(status, &missing));

@@ -9,13 +9,14 @@ use crate::base::error::{Code, Error, Result};
 use crate::base::time::MILLISECOND;
 use crate::catalog::{family, index, status, Binding, Extension};
 use crate::domain::status::{Action, Hold, Operation};
+use crate::engine::now;
 use crate::expire::survey;
 use crate::pg::error::{self, OrRaise};
 use crate::pg::process::{self, process_main};
 use crate::pg::table::Table;
 use crate::pg::{clock, lock, sql, syscat, xact, Oid};
+use crate::shared;
 use crate::shared::slot::{Activity, Slot};
-use crate::{settings, shared};
 
 /// Blocks counted in one transaction.
 const STRIDE: u32 = 4096;
@@ -126,7 +127,7 @@ impl Job {
                     if std::mem::replace(&mut file, current) != current {
                         ((rows, at_stake), start) = (before, 0);
                     }
-                    let is_at_stake = survey::at_stake(leaf, hold, settings::now());
+                    let is_at_stake = survey::at_stake(leaf, hold, now::statement());
                     survey::scan(leaf, start..start.saturating_add(STRIDE), |row| {
                         (rows, at_stake) = (rows + 1, at_stake + u64::from(is_at_stake(row)))
                     })

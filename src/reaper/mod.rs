@@ -7,10 +7,10 @@
 //!
 //! What a worker keeps in shared memory is enough for the next to carry on. The rest only saves work.
 
+pub mod at_once;
 mod builder;
 mod launcher;
 mod leaf;
-pub mod now;
 mod partitions;
 mod pass;
 mod roster;

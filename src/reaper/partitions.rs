@@ -14,7 +14,7 @@ use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
 use crate::pg::syscat::{self, Class, Trigger};
 use crate::pg::table::Table;
-use crate::pg::{clock, guc, identity, objects, session, sql, xact, Oid};
+use crate::pg::{clock, compat, guc, identity, objects, session, sql, xact, Oid};
 use crate::shared::commit;
 use crate::shared::table::Counters;
 
@@ -86,12 +86,19 @@ fn check_unobserved(leaf: &Binding, partition: Oid) -> Result<()> {
         .flat_map(|&table| Trigger::of_table(table))
         .any(|trigger| trigger.on_delete());
     let decoded = || {
-        !sql::run("SELECT 1 FROM pg_replication_slots WHERE database = current_database() AND plugin <> 'pgoutput'")
-            .is_empty()
+        let mut query =
+            "SELECT 1 FROM pg_replication_slots WHERE database = current_database() AND plugin <> 'pgoutput'"
+                .to_owned();
+        // A standby's own slots cannot be seen from here.
+        if compat::STANDBYS_CAN_DECODE && session::writes_logical_wal() {
+            query += " OR slot_type = 'physical' UNION ALL SELECT 1 FROM pg_stat_replication WHERE pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE active)";
+        }
+        !sql::run(&query).is_empty()
     };
     let published =
         members.iter().any(|&table| Table::open(table, Mode::AccessShare, Table::is_published) == Some(true));
-    if triggered || published || leaf.policy.options.archive_table.is_some() || decoded() {
+    let leaving = members.iter().any(|&member| family::is_leaving(member, leaf.root));
+    if leaving || triggered || published || leaf.policy.options.archive_table.is_some() || decoded() {
         return Err(Error::new(Code::WRONG_STATE, "the partition's rows are needed one by one"));
     }
     Ok(())

@@ -6,20 +6,23 @@ use std::rc::Rc;
 use rustc_hash::FxHashSet;
 
 use super::leaf::Leaf;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::plain::Text;
 use crate::base::time::{Micros, NEVER};
-use crate::catalog::{family, status, Binding, Extension};
+use crate::catalog::{family, health, pglogical, status, Binding, Extension};
+use crate::domain::hours::Hours;
 use crate::domain::pacing::Limit;
 use crate::domain::policy::Policy;
 use crate::domain::state::Reason;
 use crate::domain::status::Status;
-use crate::pg::{clock, session, Oid};
+use crate::pg::zone::TimeZone;
+use crate::pg::{clock, error, session, syscat, Oid};
 use crate::shared;
 
 pub struct Family {
     pub root: Oid,
     pub policy: Rc<Policy>,
+    pub hours: Option<(Hours, TimeZone)>,
     revision: Micros,
     pub leaves: Vec<Leaf>,
     /// The leaf whose turn is next.
@@ -35,12 +38,15 @@ pub struct Roster {
     pub needs_builder: bool,
     /// When the first hold ends.
     pub changes_at: Micros,
+    /// The policies of which the log has been told that they cannot work.
+    complaints: FxHashSet<Oid>,
 }
 
 impl Roster {
     /// Keeps what is known about the tables whose policies have not changed.
     pub fn reload(&mut self, deleting: bool) -> Result<()> {
-        let mut known = std::mem::take(self).families;
+        let mut known = std::mem::take(&mut self.families);
+        self.needs_builder = false;
         self.changes_at = NEVER;
         let database = session::database();
         let Some(extension) = Extension::get() else {
@@ -48,13 +54,29 @@ impl Roster {
             return Ok(());
         };
         let (now, mut tables) = (clock::wall(), FxHashSet::default());
-        for (root, status) in status::all(extension) {
+        let subscriptions = pglogical::subscriptions();
+        for (root, mut status) in status::all(extension) {
+            if status::is_overtaken(&status, &subscriptions) {
+                // The pause has to outlast the subscription.
+                status = status::update(extension, root, |status| status.clone());
+            }
             tables.insert(root);
             self.needs_builder |= status.failure.is_none() && status.next_operation().is_some();
             self.changes_at = self.changes_at.min(status.hold_at(now).and_then(|hold| hold.until).unwrap_or(NEVER));
             let known = known.remove(&root.to_u32()).filter(|family| family.revision == status.revision);
-            // A policy that cannot be read shows as needing repair.
-            if let Some(family) = deleting.then(|| Family::load(root, &status, known, now).ok()).flatten().flatten() {
+            let family = if deleting { Family::load(root, &status, known, now) } else { Ok(None) };
+            // `ttl.check` finds the same cause by itself.
+            let family = family.unwrap_or_else(|cause| {
+                if self.complaints.insert(root) {
+                    let table = syscat::quoted_name(root);
+                    error::log(
+                        Error::note(format!("pg_ttl deletes nothing from {table}: {}", cause.message))
+                            .hint("See ttl.check()."),
+                    );
+                }
+                None
+            });
+            if let Some(family) = family {
                 tables.extend(family.leaves.iter().map(|leaf| leaf.oid));
                 self.families.insert(root.to_u32(), family);
             }
@@ -85,12 +107,15 @@ impl Family {
         else {
             return Ok(None);
         };
-        let bindings = Binding::leaves(&family::members(root))?;
+        let bindings = Binding::leaves(&family::attached_members(root))?;
         bindings.iter().try_for_each(|leaf| leaf.check_stamps())?;
+        binding.check_readable()?;
+        let hours = health::active_hours(&binding.policy.options)?;
 
         let mut family = known.unwrap_or_else(|| Self {
             root,
             policy: Rc::clone(&binding.policy),
+            hours,
             revision: status.revision,
             leaves: Vec::new(),
             turn: 0,

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use super::roster::Family;
-use crate::base::time::{Micros, DAY, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::base::time::{Micros, Zone, DAY, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::domain::hours::Hours;
 use crate::domain::pacing::{self, Average, Budget, Limit, Load, Pace, Usage};
 use crate::pg::load::Demand;
@@ -88,7 +88,7 @@ impl Throttle {
         now: Micros,
     ) -> Result<(Budget, Option<Limit>), (Micros, Option<Limit>)> {
         let options = &family.policy.options;
-        if let Some(wait) = options.active_hours.as_deref().and_then(|hours| closed_for(hours, now)) {
+        if let Some(wait) = family.hours.as_ref().and_then(|(hours, zone)| closed_for(hours, zone, now)) {
             return Err((now + wait, Some(Limit::ActiveHours)));
         }
         if options.yield_to_load() && now < self.first_sample_at {
@@ -136,9 +136,8 @@ impl Throttle {
 }
 
 /// None inside the window. At most a minute, since the zone's clock may jump.
-fn closed_for(hours: &str, now: Micros) -> Option<Micros> {
-    let hours = Hours::parse(hours).ok()?;
-    let local = TimeZone::named(&hours.zone).ok()?.to_local(now).rem_euclid(DAY);
+fn closed_for(hours: &Hours, zone: &TimeZone, now: Micros) -> Option<Micros> {
+    let local = zone.to_local(now).rem_euclid(DAY);
     let seconds = hours.wait((local / SECOND) as u32);
     (seconds > 0).then(|| (Micros::from(seconds) * SECOND).min(MINUTE))
 }
@@ -146,5 +145,7 @@ fn closed_for(hours: &str, now: Micros) -> Option<Micros> {
 /// In microseconds. A standby that has replayed all it was sent may still report its last lag for a while.
 fn replica_lag() -> f64 {
     let query = "SELECT extract(epoch FROM max(replay_lag)) * 1e6 FROM pg_stat_replication WHERE replay_lsn < sent_lsn";
-    xact::run(|| Ok(sql::run(query))).ok().and_then(|lags| lags.first()?.parse().ok()).unwrap_or(0.0)
+    // A lag that cannot be measured is taken for too much, until the next try.
+    xact::run(|| Ok(sql::run(query)))
+        .map_or(f64::INFINITY, |lags| lags.first().map_or(0.0, |lag| lag.parse().unwrap_or(f64::INFINITY)))
 }

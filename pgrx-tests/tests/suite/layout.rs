@@ -100,7 +100,8 @@ impl Source {
 
     /// The module whose file defines the item.
     fn home(&self, item: &[String]) -> Name {
-        if let Some(length) = (1..=item.len()).find(|&length| self.reexports.contains_key(&item[..length])) {
+        let is_reexport = |name: &[String]| self.reexports.contains_key(name) && !self.texts.contains_key(name);
+        if let Some(length) = (1..=item.len()).find(|&length| is_reexport(&item[..length])) {
             return self.home(&[&self.reexports[&item[..length]][..], &item[length..]].concat());
         }
         (0..=item.len()).rev().map(|length| item[..length].to_vec()).find(|name| self.texts.contains_key(name)).unwrap()

@@ -196,7 +196,7 @@ pub fn with_triggers(
                 }
             });
             pg_sys::ExecASDeleteTriggers(estate, statement, transition);
-            frame::while_firing(estate, || pg_sys::AfterTriggerEndQuery(estate));
+            frame::while_firing(estate, true, || pg_sys::AfterTriggerEndQuery(estate));
 
             pg_sys::ExecResetTupleTable((*estate).es_tupleTable, false);
             pg_sys::ExecCloseResultRelations(estate);

@@ -8,8 +8,11 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, CommandId, EState, Oid};
 
 use crate::pg::global::{Finally, Global};
-use crate::pg::scope;
+use crate::pg::memory::Scratch;
 use crate::pg::tuple::Tid;
+use crate::pg::{error, scope};
+
+const MOST_NESTED: usize = 8;
 
 /// An AFTER trigger event that the server would have kept until the commit.
 pub struct DeferredEvent {
@@ -36,7 +39,11 @@ struct NewChildren {
 struct Frame {
     /// The executor whose AFTER triggers are firing. It also fires those of the RI queries among them.
     firing: *mut EState,
+    /// Whether `firing` is the expiry's own, so that an RI query which ends now is one of its referential actions.
+    is_acting: bool,
     deferred: VecDeque<DeferredEvent>,
+    /// Expiries of children that would have nested too deeply.
+    postponed: VecDeque<Box<dyn FnOnce()>>,
     new_children: Option<NewChildren>,
 }
 
@@ -68,7 +75,13 @@ pub(super) fn within_new<R>(look_for_new_children: bool, work: impl FnOnce() -> 
         if std::mem::replace(&mut stack.transaction, transaction) != transaction {
             stack.checked.clear();
         }
-        stack.frames.push(Frame { firing: null_mut(), deferred: VecDeque::new(), new_children });
+        stack.frames.push(Frame {
+            firing: null_mut(),
+            is_acting: false,
+            deferred: VecDeque::new(),
+            postponed: VecDeque::new(),
+            new_children,
+        });
     }
     let _pop = Finally(|| drop(STACK.borrow_mut().frames.pop()));
     let result = work();
@@ -95,12 +108,37 @@ pub fn firing() -> Option<*mut EState> {
 }
 
 /// `work` fires the AFTER triggers of `estate`, which outlasts it.
-pub unsafe fn while_firing<R>(estate: *mut EState, work: impl FnOnce() -> R) -> R {
-    let before = with_innermost(|frame| std::mem::replace(&mut frame.firing, estate));
+pub unsafe fn while_firing<R>(estate: *mut EState, is_own: bool, work: impl FnOnce() -> R) -> R {
+    let swap = |(estate, is_own)| {
+        with_innermost(|frame| {
+            (std::mem::replace(&mut frame.firing, estate), std::mem::replace(&mut frame.is_acting, is_own))
+        })
+    };
+    let before = swap((estate, is_own));
     let _restore = Finally(|| {
-        before.and_then(|before| with_innermost(|frame| frame.firing = before));
+        before.and_then(swap);
     });
     work()
+}
+
+/// Runs `task`, which expires the children that an RI query has found. Each link of a chain of expired rows would take
+/// a frame and its share of the stack, so past a few the task is left to the expiry that began the chain.
+pub fn nest_or_postpone(task: impl FnOnce() + 'static) {
+    let depth = STACK.borrow().frames.iter().rev().take_while(|frame| frame.is_acting).count();
+    if depth < MOST_NESTED {
+        return task();
+    }
+    let frames = &mut STACK.borrow_mut().frames;
+    let first = frames.len() - depth;
+    frames[first].postponed.push_back(Box::new(task));
+}
+
+pub(super) fn run_postponed() {
+    while let Some(task) = with_innermost(|frame| frame.postponed.pop_front()).flatten() {
+        error::check_for_interrupts();
+        // SAFETY: no executor is named.
+        Scratch::with(|scratch| scratch.run(|| unsafe { while_firing(null_mut(), true, task) }));
+    }
 }
 
 /// The event must be one that the server has just fired.

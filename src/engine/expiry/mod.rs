@@ -11,6 +11,7 @@ pub(super) mod frame;
 pub mod owner;
 mod page;
 
+pub use frame::nest_or_postpone;
 use pgrx::pg_sys::Oid;
 
 /// What became of an expiry that ran triggers.
@@ -27,6 +28,7 @@ pub fn as_owner<R>(role: Oid, table: Oid, look_for_new_children: bool, work: imp
     let (result, new_child) = owner::run_as(role, table, || {
         frame::within_new(look_for_new_children, || {
             let result = work();
+            frame::run_postponed();
             deferred::fire_all();
             result
         })

@@ -32,7 +32,7 @@ fn reader_for(json: &[u8], types: Inputs<Oid>) -> Result<Rc<Reader>> {
     }
     let reader = Rc::new(Reader::new(Rule::parse(&text::decode(json))?, types)?);
     // A user's type can be dropped, and its OID given to another.
-    if types.iter().all(|type_oid| type_oid.to_u32() < pg_sys::FirstNormalObjectId) {
+    if reader.check().is_ok() && types.iter().all(|type_oid| type_oid.to_u32() < pg_sys::FirstNormalObjectId) {
         let mut recent = RECENT.borrow_mut();
         recent.truncate(REMEMBERED);
         recent.push_front(Known { json: json.to_vec(), types, reader: Rc::clone(&reader) });

@@ -8,10 +8,10 @@ use serde_json::value::RawValue;
 use super::jsonb::{numeric, Jsonb};
 use super::shape::{Element, Shape};
 use crate::base::error::{Code, Error, Result};
-use crate::base::time::{self, Micros, Span, Zone, ALWAYS, DAY, NEVER};
+use crate::base::time::{self, Micros, Span, ALWAYS, DAY, NEVER};
 use crate::domain::inputs::Inputs;
 use crate::domain::json;
-use crate::domain::rule::{Lifetime, Rule, Time};
+use crate::domain::rule::{self, Lifetime, Rule, Time};
 use crate::pg::datum::{self, FromSql};
 use crate::pg::text;
 use crate::pg::zone::TimeZone;
@@ -44,8 +44,25 @@ impl Reader {
         self.time
     }
 
-    pub fn zone(&self) -> Option<TimeZone> {
-        self.zone
+    /// Fails if the rule needs a time zone that this server lacks. No row then has a time, so none is deleted.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match &self.rule.time_zone {
+            Some(name) if self.zone.is_none() && (self.time.is_local() || self.time.is_json()) => {
+                Err(rule::missing_zone(name))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The value of the time input that stands for a write at `now`. None if the input cannot hold one.
+    pub fn stamp_for(&self, now: Micros) -> Option<Micros> {
+        match (self.time, self.zone) {
+            (Shape { array: true, .. }, _) => None,
+            (Shape { element: Element::Instant, .. }, _) => Some(now),
+            (Shape { element: Element::Timestamp, .. }, Some(zone)) => Some(self.rule.to_local(&zone, now)),
+            _ => None,
+        }
     }
 
     pub(super) fn misfit() -> Error {
@@ -97,7 +114,7 @@ impl Reader {
     #[inline(never)]
     unsafe fn read_time(&self, value: Datum) -> Time {
         let unit = self.rule.epoch_unit;
-        let local = |local| self.zone.map_or(Time::Unreadable, |zone| Time::At(zone.to_utc(local)));
+        let local = |local| self.zone.map_or(Time::Unreadable, |zone| Time::At(self.rule.to_utc(&zone, local)));
         let number = |count| unit.map_or(Time::Unreadable, |unit| unit.read_number(count));
         match self.time.element {
             Element::Instant => Time::At(value.value() as Micros),
@@ -114,7 +131,15 @@ impl Reader {
             Element::Float8 => number(f64::from_bits(value.value() as u64)),
             Element::Numeric => number(numeric(value)),
             Element::Json => {
-                self.in_json(value, |node| json::time(node, self.zone.as_ref(), unit)).unwrap_or(Time::Unreadable)
+                let read = |node: Option<&RawValue>, is_odd| {
+                    let time = json::time(node, self.zone.as_ref(), unit);
+                    if is_odd && self.rule.reading.is_none() && time != Time::Absent {
+                        Time::Unreadable
+                    } else {
+                        time
+                    }
+                };
+                self.in_json(value, read).unwrap_or(Time::Unreadable)
             }
             Element::Jsonb => json::time(json::descend(Jsonb::root(value), &self.path), self.zone.as_ref(), unit),
             Element::Interval => Time::Unreadable,
@@ -127,14 +152,21 @@ impl Reader {
             None => Lifetime::Absent,
             Some(Element::Interval) => Lifetime::from_span(Span::from_sql(value)),
             Some(Element::Json) => {
-                self.in_json(value, |node: Option<&RawValue>| json::lifetime(node)).unwrap_or(Lifetime::Unreadable)
+                let read = |node: Option<&RawValue>, is_odd| match json::lifetime(node) {
+                    Lifetime::For(own) if is_odd && self.rule.reading.is_none() => {
+                        self.rule.no_shorter_than_default(own)
+                    }
+                    lifetime => lifetime,
+                };
+                self.in_json(value, read).unwrap_or(Lifetime::Unreadable)
             }
             Some(Element::Jsonb) => json::lifetime(json::descend(Jsonb::root(value), &self.path)),
             Some(element) => Lifetime::from_seconds(integer(element, value)),
         }
     }
 
-    unsafe fn in_json<T>(&self, value: Datum, read: impl FnOnce(Option<&RawValue>) -> T) -> Option<T> {
+    /// `read` also learns whether an object on the path has a key that is not Unicode: see `Rule::reading`.
+    unsafe fn in_json<T>(&self, value: Datum, read: impl FnOnce(Option<&RawValue>, bool) -> T) -> Option<T> {
         // In another encoding each byte is taken as a character, in the document and the path alike: that cannot fail.
         let widen = |bytes: &[u8]| bytes.iter().map(|&byte| char::from(byte)).collect::<String>();
         let bytes = datum::bytes(value);
@@ -143,7 +175,8 @@ impl Reader {
         } else {
             (widen(bytes).into(), Cow::Owned(self.path.iter().map(|step| widen(step).into_bytes()).collect()))
         };
-        Some(read(json::descend(serde_json::from_str::<&RawValue>(&document).ok()?, &path)))
+        let root = serde_json::from_str::<&RawValue>(&document).ok()?;
+        Some(read(json::descend(root, &path), self.rule.reading.is_none() && json::has_odd_key(root, &path)))
     }
 }
 

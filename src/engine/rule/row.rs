@@ -44,13 +44,22 @@ impl RowRule {
 
     /// Panics if the row is of a table whose columns are others.
     #[inline]
+    fn value(row: &Row, column: &Column) -> Option<Datum> {
+        assert!(row.attribute(column.number).atttypid == column.type_oid);
+        row.datum(column.number)
+    }
+
+    #[inline]
     pub fn read(&self, row: &Row) -> (Time, Lifetime) {
-        let value = |column: &Column| -> Option<Datum> {
-            assert!(row.attribute(column.number).atttypid == column.type_oid);
-            row.datum(column.number)
-        };
+        let lifetime = self.columns.lifetime.as_ref().and_then(|column| Self::value(row, column));
         // SAFETY: `value` checks the types.
-        unsafe { self.reader.read(value(&self.columns.time), self.columns.lifetime.as_ref().and_then(value)) }
+        unsafe { self.reader.read(Self::value(row, &self.columns.time), lifetime) }
+    }
+
+    #[inline]
+    pub fn time(&self, row: &Row) -> Time {
+        // SAFETY: `value` checks the type.
+        unsafe { self.reader.read(Self::value(row, &self.columns.time), None) }.0
     }
 
     #[inline]

@@ -19,6 +19,13 @@ pub struct Key {
     inputs: Vec<i16>,
     /// For each key column, the strategy and function that say two values collide.
     tests: Vec<(u16, Oid)>,
+    is_immediate: bool,
+}
+
+pub struct Holders<T> {
+    pub rows: Vec<T>,
+    /// Another transaction had to end first.
+    pub waited: bool,
 }
 
 struct Values([Datum; MOST_COLUMNS], [bool; MOST_COLUMNS]);
@@ -71,12 +78,16 @@ impl Key {
         pg_sys::pull_varattnos(info.ii_Expressions.cast(), 1, &mut used);
         pg_sys::pull_varattnos(info.ii_Predicate.cast(), 1, &mut used);
         // Column 0 is the whole row.
-        let uses =
-            |column: i16| pg_sys::bms_is_member(i32::from(column) - pg_sys::FirstLowInvalidHeapAttributeNumber, used);
+        let uses = |column: i16| list::has_column(used, column);
         let inputs =
             (1..=table_columns).filter(|&column| columns.contains(&column) || uses(column) || uses(0)).collect();
         let plain = (info.ii_Expressions.is_null() && info.ii_Predicate.is_null()).then(|| columns.to_vec());
-        Some(Self { index: (*index).rd_id, plain, inputs, tests: tests.collect() })
+        Some(Self { index: (*index).rd_id, plain, inputs, tests: tests.collect(), is_immediate: form.indimmediate })
+    }
+
+    /// False for a deferrable constraint.
+    pub fn is_immediate(&self) -> bool {
+        self.is_immediate
     }
 
     pub fn is_set_by(&self, write: &Write) -> bool {
@@ -86,7 +97,7 @@ impl Key {
     /// What `expired` makes of each row that holds the new row's key, leaving out those that this statement wrote.
     ///
     /// It first waits for transactions that are changing such a row, as the server's own check is about to.
-    pub fn holders<T>(&self, write: &Write, expired: impl Fn(&Row) -> Option<T>) -> Vec<T> {
+    pub fn holders<T>(&self, write: &Write, expired: impl Fn(&Row) -> Option<T>) -> Holders<T> {
         // SAFETY: this follows check_exclusion_or_unique_constraint.
         unsafe {
             let index = pg_sys::index_open(self.index, Mode::RowExclusive as i32);
@@ -95,13 +106,14 @@ impl Key {
             let mut values = Values::new();
             let indexed = form.indisready && self.compute(index, write, &mut values);
             let collides = indexed && (form.indnullsnotdistinct || !values.1[..self.tests.len()].contains(&true));
-            let holders = if collides {
-                std::iter::repeat_with(|| self.scan(index, write, &values, &expired)).flatten().next()
-            } else {
-                None
-            };
+            let mut holders = Holders { rows: Vec::new(), waited: false };
+            if collides {
+                let scans = std::iter::repeat_with(|| self.scan(index, write, &values, &expired));
+                holders.rows =
+                    scans.inspect(|rows| holders.waited |= rows.is_none()).flatten().next().unwrap_or_default();
+            }
             pg_sys::index_close(index, Mode::RowExclusive as i32);
-            holders.unwrap_or_default()
+            holders
         }
     }
 

@@ -7,8 +7,8 @@ use pgrx::pg_sys::{self, Datum, EState, ExprState, NodeTag, Oid, TriggerData, Tu
 
 use crate::base::error::Result;
 use crate::base::time::Micros;
-use crate::domain::rule::Lifetime;
-use crate::engine::rule::{Element, RowRule};
+use crate::domain::rule::{Lifetime, Time};
+use crate::engine::rule::RowRule;
 use crate::pg::datum::ToSql;
 use crate::pg::fmgr::Call;
 use crate::pg::tuple::{Row, Tid};
@@ -155,34 +155,48 @@ impl<'a> Write<'a> {
         }
     }
 
-    pub fn has_stamp(&self, rule: &RowRule) -> bool {
-        self.row().datum(rule.columns().time.number).is_some()
+    pub fn is_insert(&self) -> bool {
+        self.old.is_none()
+    }
+
+    /// Whether the statement gives the column a value, as an INSERT always does.
+    pub fn sets(&self, column: i16) -> bool {
+        // SAFETY: the set is null, or that of the columns which this UPDATE assigns.
+        self.changes(column) || unsafe { list::has_column(self.data.tg_updatedcols, column) }
+    }
+
+    /// The time that the row has now. None if it is null.
+    pub fn stamp_of(&self, rule: &RowRule) -> Option<Micros> {
+        match rule.time(&self.row()) {
+            Time::At(time) => Some(time),
+            Time::Absent | Time::Unreadable => None,
+        }
     }
 
     /// Sets the time column of an `expire_after` rule.
     pub fn stamp(&mut self, rule: &RowRule, now: Micros) {
         let column = &rule.columns().time;
         assert!(self.attribute(column.number).atttypid == column.type_oid);
-        let time = match (rule.reader().time().element, rule.reader().zone()) {
-            _ if rule.reader().time().array => return,
-            (Element::Instant, _) => now,
-            (Element::Timestamp, Some(zone)) => zone.to_local(now),
-            _ => return,
-        };
+        let time = rule.reader().stamp_for(now).expect("the rule has been checked");
         // A column of lower precision is rounded up, so that no row expires early.
         let step = if (0..6).contains(&column.type_modifier) { 10i64.pow(6 - column.type_modifier as u32) } else { 1 };
-        let value = Datum::from(time.saturating_add((-time).rem_euclid(step)));
-        // SAFETY: the column holds timestamps.
-        self.tuple = unsafe {
-            pg_sys::heap_modify_tuple_by_cols(
-                self.tuple,
-                self.description(),
-                1,
-                [i32::from(column.number)].as_mut_ptr(),
-                [value].as_mut_ptr(),
-                [false].as_mut_ptr(),
-            )
-        };
+        // SAFETY: `stamp_for` has an answer only for a column of timestamps.
+        unsafe { self.set(column.number, Some(time.saturating_add((-time).rem_euclid(step)).into())) }
+    }
+
+    /// Gives an updated row the time that it had.
+    pub fn restore_stamp(&mut self, rule: &RowRule) {
+        let column = rule.columns().time.number;
+        if let Some(old) = self.old.as_ref().filter(|_| self.changes(column)).map(|old| old.datum(column)) {
+            // SAFETY: the value is this column's.
+            unsafe { self.set(column, old) }
+        }
+    }
+
+    unsafe fn set(&mut self, column: i16, value: Option<Datum>) {
+        let (column, datum, null) =
+            (&mut i32::from(column), &mut value.unwrap_or(Datum::from(0)), &mut value.is_none());
+        self.tuple = pg_sys::heap_modify_tuple_by_cols(self.tuple, self.description(), 1, column, datum, null);
     }
 
     pub fn lifetime(&self, rule: &RowRule) -> Lifetime {

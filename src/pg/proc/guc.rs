@@ -46,6 +46,18 @@ unsafe extern "C-unwind" fn assign<S: Parsed>(value: *const c_char, _: *mut c_vo
     entry_point(|| parse::<S>(value).map(S::assign));
 }
 
+/// A flag that any role may set, and that cached plans depend on.
+pub fn define_planner_flag(name: &'static CStr, about: &'static CStr, setting: &'static GucSetting<bool>) {
+    unsafe extern "C-unwind" fn assign(_: bool, _: *mut c_void) {
+        entry_point(|| pg_sys::ResetPlanCache());
+    }
+    let (context, flags) = (GucContext::Userset, GucFlags::default());
+    // SAFETY: the hook is guarded against panics.
+    unsafe {
+        GucRegistry::define_bool_guc_with_hooks(name, about, c"", setting, context, flags, None, Some(assign), None)
+    }
+}
+
 /// For a setting that only carries a process's state to its parallel workers, and that an abort restores.
 pub fn internal() -> GucFlags {
     GucFlags::NO_SHOW_ALL | GucFlags::NO_RESET_ALL | GucFlags::DISALLOW_IN_FILE
@@ -73,6 +85,10 @@ fn set(name: &CStr, value: &str, action: GucAction::Type) {
 
 pub fn set_for_session(name: &CStr, value: &str) {
     set(name, value, GucAction::GUC_ACTION_SET);
+}
+
+pub fn set_for_transaction(name: &CStr, value: &str) {
+    set(name, value, GucAction::GUC_ACTION_LOCAL);
 }
 
 /// Runs `work` under `settings`, then undoes them and whatever else it has set.

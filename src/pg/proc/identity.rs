@@ -51,6 +51,18 @@ pub fn may_read(table: Oid, columns: &[i16]) -> bool {
     }
 }
 
+pub fn may_insert(role: Oid, table: Oid) -> bool {
+    scope::require_transaction();
+    // SAFETY: a catalog look-up that allows for a table dropped meanwhile.
+    unsafe { pg_sys::pg_class_aclcheck_ext(table, role, pg_sys::ACL_INSERT as _, &mut false) == AclResult::ACLCHECK_OK }
+}
+
+pub fn is_superuser() -> bool {
+    scope::require_transaction();
+    // SAFETY: a catalog look-up.
+    unsafe { pg_sys::superuser() }
+}
+
 pub fn row_security_applies(table: Oid) -> bool {
     scope::require_transaction();
     // SAFETY: catalog look-ups.

@@ -85,10 +85,17 @@ pub fn wal_position() -> u64 {
     unsafe { pg_sys::GetXLogInsertRecPtr() }
 }
 
-pub fn has_replicas() -> bool {
+fn wal_senders() -> impl Iterator<Item = i32> {
     // SAFETY: the array has this many entries and never moves.
-    unsafe {
-        (0..pg_sys::max_wal_senders as usize)
-            .any(|index| (&raw const (*(*pg_sys::WalSndCtl).walsnds.as_ptr().add(index)).pid).read_volatile() != 0)
-    }
+    let pid = |index| unsafe { (&raw const (*(*pg_sys::WalSndCtl).walsnds.as_ptr().add(index)).pid).read_volatile() };
+    // SAFETY: reads a variable.
+    (0..unsafe { pg_sys::max_wal_senders } as usize).map(pid).filter(|&pid| pid != 0)
+}
+
+pub fn has_replicas() -> bool {
+    wal_senders().next().is_some()
+}
+
+pub fn is_wal_sender(pid: i32) -> bool {
+    wal_senders().any(|sender| sender == pid)
 }

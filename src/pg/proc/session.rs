@@ -4,10 +4,13 @@ use std::ffi::CStr;
 
 use pgrx::pg_sys::{self, Oid};
 
+use crate::pg::ffi;
+
 /// Reads server variables, and calls functions that only do the same.
 macro_rules! facts {
     ($($(#[$doc:meta])* $name:ident -> $type:ty = $value:expr;)*) => {$(
         $(#[$doc])*
+        #[inline]
         pub fn $name() -> $type {
             // SAFETY: the variables are set before any of our code runs, and their strings are terminated.
             unsafe { $value }
@@ -25,23 +28,24 @@ facts! {
     /// The bytes of WAL that this process has written.
     wal_written -> u64 = pg_sys::pgWalUsage.wal_bytes;
     trigger_depth -> usize = pgrx::direct_function_call_as_datum(pg_sys::pg_trigger_depth, &[]).map_or(0, pg_sys::Datum::value);
-    is_subscriber -> bool = pg_sys::IsLogicalWorker();
-    /// A subscription's first copy comes through such a connection.
-    is_publisher -> bool = pg_sys::am_db_walsender;
+    is_parallel_worker -> bool = pg_sys::ParallelWorkerNumber >= 0;
+    is_replication_connection -> bool = pg_sys::am_db_walsender;
+    /// Whether this is a subscription's worker, or applies another server's changes as such a worker does.
+    applies_changes -> bool = pg_sys::SessionReplicationRole == pg_sys::SESSION_REPLICATION_ROLE_REPLICA as i32
+        && (pg_sys::replorigin_session_origin != 0 || ffi::IsLogicalWorker());
+    transaction_began -> i64 = ffi::GetCurrentTransactionStartTimestamp();
     lock_timeout_milliseconds -> i32 = pg_sys::LockTimeout;
     deadlock_timeout_milliseconds -> i32 = pg_sys::DeadlockTimeout;
     next_transaction_id -> u32 = pg_sys::ReadNextFullTransactionId().value as u32;
 
     /// Whether this transaction is set up as pg_dump sets up its own.
-    is_dumping -> bool = pg_sys::XactReadOnly
+    has_dump_settings -> bool = pg_sys::XactReadOnly
         && pg_sys::XactIsoLevel >= pg_sys::XACT_REPEATABLE_READ as i32
         && !pg_sys::synchronize_seqscans
         && *pg_sys::namespace_search_path == 0;
 
     /// Whether the settings are those that a dump's script begins with. They linger after it has been loaded.
     has_restore_settings -> bool = !pg_sys::check_function_bodies && *pg_sys::namespace_search_path == 0;
-
-    is_pg_restore -> bool = has_restore_settings() && CStr::from_ptr(pg_sys::application_name) == c"pg_restore";
 }
 
 /// Raises the server's error in a read-only transaction, which on a standby is any.

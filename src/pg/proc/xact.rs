@@ -8,8 +8,8 @@ use pgrx::pg_sys::{self, Oid, SubTransactionId, SubXactEvent, XactEvent};
 use crate::base::error::Result;
 use crate::base::time::{Micros, MILLISECOND};
 use crate::pg::ffi::{self, entry_point, guarded};
-use crate::pg::global::Global;
-use crate::pg::{compat, error, scope};
+use crate::pg::global::{Finally, Global};
+use crate::pg::{compat, error, memory, scope};
 
 /// A transaction of a background process, which is rolled back if `work` fails.
 pub fn bare<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -91,6 +91,15 @@ pub fn defer_nothing() {
 
 /// Runs `work` in a subtransaction, which is rolled back if it fails.
 pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    subtransaction(true, work)
+}
+
+/// Runs `work` in a subtransaction that is always rolled back.
+pub fn trial<T>(work: impl FnOnce() -> T) -> Result<T> {
+    subtransaction(false, || Ok(work()))
+}
+
+fn subtransaction<T>(commits: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
     scope::require_transaction();
     // SAFETY: this follows PL/pgSQL's exception blocks.
     unsafe {
@@ -98,7 +107,7 @@ pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         pg_sys::BeginInternalSubTransaction(std::ptr::null());
         pg_sys::CurrentMemoryContext = context;
         let result = error::catch(|| scope::lending(work));
-        if result.is_ok() {
+        if commits && result.is_ok() {
             pg_sys::ReleaseCurrentSubTransaction();
         } else {
             pg_sys::RollbackAndReleaseCurrentSubTransaction();
@@ -106,6 +115,13 @@ pub fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner) = (context, owner);
         result
     }
+}
+
+/// Has `work` run when this transaction has ended, however it ends. It may not fail.
+pub fn at_end(work: impl FnMut() + 'static) {
+    scope::require_transaction();
+    // SAFETY: that context goes at the end of each transaction.
+    unsafe { memory::keep(pg_sys::TopTransactionContext, Finally(work)) };
 }
 
 /// Makes what the running command has changed visible to what follows.

@@ -46,16 +46,16 @@ impl TimeZone {
         // SAFETY: the zone is loaded.
         unsafe { text::from_c(pg_sys::pg_get_timezone_name(self.zone)) }
     }
+}
 
-    pub fn to_local(self, instant: Micros) -> Micros {
+impl Zone for TimeZone {
+    fn to_local(&self, instant: Micros) -> Micros {
         let seconds = instant.saturating_sub(UNIX_EPOCH).div_euclid(SECOND);
         // SAFETY: the zone is loaded, and the result is null or a static buffer.
         let offset = unsafe { pg_sys::pg_localtime(&seconds, self.zone).as_ref() }.map_or(0, |time| time.tm_gmtoff);
         instant.saturating_add(offset * SECOND)
     }
-}
 
-impl Zone for TimeZone {
     fn to_utc(&self, local: Micros) -> Micros {
         if self.is_utc || local == NEVER || local == ALWAYS {
             return local;

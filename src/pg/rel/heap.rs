@@ -8,7 +8,7 @@ use super::table::Table;
 use crate::pg::ffi::{self, guarded};
 use crate::pg::memory::{self, Scratch};
 use crate::pg::tuple::{Row, Tid, Version};
-use crate::pg::{error, xact};
+use crate::pg::{compat, error, xact};
 
 /// `MaxHeapTuplesPerPage`, rounded up.
 const MOST_ROWS: usize = pg_sys::BLCKSZ as usize / 28;
@@ -151,6 +151,7 @@ impl<'a> BlockReader<'a> {
                         }
                     }
                 });
+                compat::test_for_old_snapshot(snapshot, block.relation, block.page);
                 let tuples = visible[..count].iter().filter_map(|&offset| block.tuple_at(offset));
                 self.scratch.run(|| tuples.for_each(|tuple| visit(&Row::stored(tuple, block.relation))));
             });

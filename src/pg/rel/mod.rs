@@ -3,7 +3,9 @@
 pub mod heap;
 pub mod lock;
 pub mod objects;
+pub mod plan;
 pub mod sql;
+pub mod statement;
 pub mod store;
 pub mod table;
 pub mod utility;

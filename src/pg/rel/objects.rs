@@ -7,13 +7,19 @@ use pgrx::pg_sys::{self, Datum, ObjectAccessType, ObjectAddress, Oid};
 
 use crate::pg::ffi::entry_point;
 use crate::pg::global::Global;
-use crate::pg::{compat, list, scope, text};
+use crate::pg::{compat, list, scope, text, xact};
 
 pub enum Change {
     RelationCreated(Oid),
     RelationAltered(Oid),
-    /// The table gained or lost a parent.
-    ParentChanged(Oid),
+    /// The table gained or lost this parent.
+    ParentChanged {
+        table: Oid,
+        parent: Oid,
+    },
+    ColumnAdded(Oid, i16),
+    /// A column is being altered or dropped. The syscache still has it as it was.
+    ColumnChanging(Oid, i16),
     /// A trigger was created, or replaced by CREATE OR REPLACE TRIGGER.
     TriggerCreated(Oid),
     TriggerAltered(Oid),
@@ -51,7 +57,14 @@ unsafe extern "C-unwind" fn on_access<O: Observer>(
     let change = match (access, class) {
         (ObjectAccessType::OAT_POST_CREATE, pg_sys::RelationRelationId) if part == 0 => Change::RelationCreated(object),
         (ObjectAccessType::OAT_POST_ALTER, pg_sys::RelationRelationId) if part == 0 => Change::RelationAltered(object),
-        (ObjectAccessType::OAT_POST_ALTER, compat::InheritsRelationId) => Change::ParentChanged(object),
+        (ObjectAccessType::OAT_POST_ALTER, compat::InheritsRelationId) => Change::ParentChanged {
+            table: object,
+            parent: (*detail.cast::<pg_sys::ObjectAccessPostAlter>()).auxiliary_id,
+        },
+        (ObjectAccessType::OAT_POST_CREATE, pg_sys::RelationRelationId) => Change::ColumnAdded(object, part as i16),
+        (ObjectAccessType::OAT_POST_ALTER | ObjectAccessType::OAT_DROP, pg_sys::RelationRelationId) if part > 0 => {
+            Change::ColumnChanging(object, part as i16)
+        }
         (ObjectAccessType::OAT_POST_CREATE, pg_sys::TriggerRelationId) => Change::TriggerCreated(object),
         (ObjectAccessType::OAT_POST_ALTER, pg_sys::TriggerRelationId) => Change::TriggerAltered(object),
         (ObjectAccessType::OAT_DROP, pg_sys::TriggerRelationId) => Change::TriggerDropping(object),
@@ -85,6 +98,24 @@ pub fn invalidate(table: Oid) {
     scope::require_transaction();
     // SAFETY: raises an error for a missing table.
     unsafe { pg_sys::CacheInvalidateRelcacheByRelid(table) }
+}
+
+/// Has this connection plan its prepared statements again.
+pub fn forget_plans() {
+    // SAFETY: only marks plans as invalid.
+    unsafe { pg_sys::ResetPlanCache() }
+}
+
+/// The same when this transaction has ended.
+pub fn forget_plans_at_end() {
+    static WILL: Global<Cell<bool>> = Global::new(Cell::new(false));
+    if !WILL.get() {
+        xact::at_end(|| {
+            WILL.set(false);
+            forget_plans();
+        });
+        WILL.set(true);
+    }
 }
 
 /// Empties this process's caches of the catalogs, which otherwise only grow.

@@ -10,7 +10,7 @@ use crate::pg::lock::Mode;
 use crate::pg::tuple::{Row, Tid};
 use crate::pg::{compat, scope, syscat};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Store {
     pub relation: Oid,
     pub index: Oid,

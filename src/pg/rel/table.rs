@@ -3,7 +3,8 @@
 use pgrx::pg_sys::{self, MemoryContext, Oid, Relation};
 
 use super::lock::{self, Mode};
-use crate::pg::{compat, scope, session};
+use crate::pg::tuple::Row;
+use crate::pg::{compat, scope, session, syscat};
 
 /// It is only ever lent to a closure, so it cannot outlive its transaction or its resource owner.
 pub struct Table {
@@ -79,6 +80,14 @@ impl Table {
         }
         // SAFETY: a heap has storage.
         unsafe { pg_sys::RelationGetNumberOfBlocksInFork(self.relation, pg_sys::ForkNumber::MAIN_FORKNUM) }
+    }
+
+    /// Visits the rows that are committed or our own, as the server reads a catalog.
+    pub fn scan_latest(&self, visit: impl FnMut(&Row)) {
+        if self.has_heap() {
+            // SAFETY: the table is an open heap.
+            unsafe { syscat::scan(self.relation, Oid::INVALID, &[], std::ptr::null_mut(), visit) }
+        }
     }
 
     pub fn has_row_delete_triggers(&self) -> bool {

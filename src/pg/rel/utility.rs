@@ -14,13 +14,20 @@ use crate::pg::table::Table;
 use crate::pg::{compat, identity, scope, syscat, text};
 
 pub enum Statement {
-    /// COPY TO, or DECLARE.
-    Export,
-    /// With the columns that it drops or retypes.
+    CopyTo,
+    /// SET TRANSACTION SNAPSHOT, with the process that has exported that snapshot.
+    ImportSnapshot(Option<i32>),
+    CreateExtension(String),
+    UpdateExtension(String),
+    /// With the columns that it drops or retypes, and if there are any, the table.
     AlterTable(Option<Oid>, Vec<String>),
-    CreateTrigger(Option<Oid>),
-    /// RENAME or SET SCHEMA. For a schema's rename, its name.
-    Rename(Option<String>),
+    CreateTrigger {
+        table: Option<Oid>,
+        function: String,
+    },
+    /// RENAME or SET SCHEMA of a relation, or of what may have relations.
+    Rename(Option<Oid>),
+    RenameSchema(String),
     Subscription,
     Refresh(Option<Oid>),
     /// Any other that creates or drops tables or triggers.
@@ -50,8 +57,7 @@ pub trait Handler {
 
 pub struct Utility<'a> {
     statement: *mut PlannedStmt,
-    source: *const c_char,
-    top_level: bool,
+
     /// `scope::loans` when the hook was called.
     loans: usize,
     next: &'a dyn Fn(*mut PlannedStmt),
@@ -78,16 +84,9 @@ unsafe extern "C-unwind" fn hook<H: Handler>(
     let node = (*statement).utilityStmt;
     let Some(read) = reader_for(node).filter(|_| !pg_sys::IsBinaryUpgrade) else { return next(statement) };
     entry_point(|| {
-        let top_level = context == ProcessUtilityContext::PROCESS_UTILITY_TOPLEVEL;
         H::handle(
             read(node),
-            Utility {
-                statement,
-                source,
-                top_level,
-                loans: scope::loans(),
-                next: &|statement| guarded(|| next(statement)),
-            },
+            Utility { statement, loans: scope::loans(), next: &|statement| guarded(|| next(statement)) },
         );
     });
 }
@@ -96,18 +95,28 @@ unsafe extern "C-unwind" fn hook<H: Handler>(
 unsafe fn reader_for(node: *mut pg_sys::Node) -> Option<unsafe fn(*mut pg_sys::Node) -> Statement> {
     use NodeTag::*;
     Some(match (*node).type_ {
-        T_CopyStmt if !(*node.cast::<pg_sys::CopyStmt>()).is_from => |_| Statement::Export,
-        T_DeclareCursorStmt => |_| Statement::Export,
+        T_CopyStmt if !(*node.cast::<pg_sys::CopyStmt>()).is_from => |_| Statement::CopyTo,
+        T_VariableSetStmt if imports_snapshot(&*node.cast()) => {
+            |node| Statement::ImportSnapshot(exporter(&*node.cast()))
+        }
+        T_CreateExtensionStmt => {
+            |node| Statement::CreateExtension(text::from_c((*node.cast::<pg_sys::CreateExtensionStmt>()).extname))
+        }
+        T_AlterExtensionStmt => {
+            |node| Statement::UpdateExtension(text::from_c((*node.cast::<pg_sys::AlterExtensionStmt>()).extname))
+        }
         T_AlterTableStmt => alter_table,
         T_CreateTrigStmt => |node| {
-            let name = (*node.cast::<pg_sys::CreateTrigStmt>()).funcname;
-            let ours = text::from_c(pg_sys::NameListToString(name)) == "ttl._write";
-            Statement::CreateTrigger(
-                ours.then(|| resolve((*node.cast::<pg_sys::CreateTrigStmt>()).relation, 0)).flatten(),
-            )
+            let create = &*node.cast::<pg_sys::CreateTrigStmt>();
+            Statement::CreateTrigger {
+                table: resolve(create.relation, 0),
+                function: text::from_c(pg_sys::NameListToString(create.funcname)),
+            }
         },
         T_RenameStmt => rename,
-        T_AlterObjectSchemaStmt => |_| Statement::Rename(None),
+        T_AlterObjectSchemaStmt => {
+            |node| Statement::Rename(resolve((*node.cast::<pg_sys::AlterObjectSchemaStmt>()).relation, 0))
+        }
         T_CreateSubscriptionStmt | T_AlterSubscriptionStmt => |_| Statement::Subscription,
         T_RefreshMatViewStmt => {
             |node| Statement::Refresh(resolve((*node.cast::<pg_sys::RefreshMatViewStmt>()).relation, 0))
@@ -129,6 +138,18 @@ unsafe fn reader_for(node: *mut pg_sys::Node) -> Option<unsafe fn(*mut pg_sys::N
     })
 }
 
+unsafe fn imports_snapshot(set: &pg_sys::VariableSetStmt) -> bool {
+    set.kind == pg_sys::VariableSetKind::VAR_SET_MULTI && std::ffi::CStr::from_ptr(set.name) == c"TRANSACTION SNAPSHOT"
+}
+
+/// None if there is no such snapshot, which the statement itself is going to say.
+unsafe fn exporter(set: &pg_sys::VariableSetStmt) -> Option<i32> {
+    let id = text::from_c((*list::pointers::<pg_sys::A_Const>(set.args).next()?).val.sval.sval);
+    let is_id = id.chars().all(|digit| digit.is_ascii_hexdigit() || digit == '-');
+    let file = is_id.then(|| std::fs::read_to_string(format!("pg_snapshots/{id}")))?.ok()?;
+    file.lines().find_map(|line| line.strip_prefix("pid:"))?.parse().ok()
+}
+
 /// None where the statement itself is going to complain.
 unsafe fn resolve(name: *mut pg_sys::RangeVar, lock: i32) -> Option<Oid> {
     let table =
@@ -142,8 +163,7 @@ unsafe fn alter_table(node: *mut pg_sys::Node) -> Statement {
     let changes = commands.filter(|&command| {
         matches!((*command).subtype, AlterTableType::AT_DropColumn | AlterTableType::AT_AlterColumnType)
     });
-    let columns: Vec<String> =
-        changes.map(|command| text::lossy(std::ffi::CStr::from_ptr((*command).name).to_bytes())).collect();
+    let columns: Vec<String> = changes.map(|command| text::from_c((*command).name)).collect();
     Statement::AlterTable(if columns.is_empty() { None } else { resolve(alter.relation, 0) }, columns)
 }
 
@@ -151,10 +171,8 @@ unsafe fn rename(node: *mut pg_sys::Node) -> Statement {
     let rename = &*node.cast::<pg_sys::RenameStmt>();
     match rename.renameType {
         ObjectType::OBJECT_DATABASE => exclusive(rename.subname),
-        ObjectType::OBJECT_SCHEMA => {
-            Statement::Rename(Some(text::lossy(std::ffi::CStr::from_ptr(rename.subname).to_bytes())))
-        }
-        ObjectType::OBJECT_TABLE | ObjectType::OBJECT_INDEX => Statement::Rename(None),
+        ObjectType::OBJECT_SCHEMA => Statement::RenameSchema(text::from_c(rename.subname)),
+        ObjectType::OBJECT_TABLE | ObjectType::OBJECT_INDEX => Statement::Rename(resolve(rename.relation, 0)),
         _ => Statement::Define,
     }
 }
@@ -185,16 +203,6 @@ impl Utility<'_> {
     pub fn run(self) {
         assert!(scope::loans() == self.loans, "the statement may commit");
         (self.next)(self.statement)
-    }
-
-    /// Whether the client sent this very statement.
-    pub fn is_top_level(&self) -> bool {
-        self.top_level
-    }
-
-    /// The text of the message that the statement is in.
-    pub fn source(&self) -> *const c_char {
-        self.source
     }
 
     /// A copy of the statement's node that may be changed.

@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, *};
 
 use crate::pg::ffi::{self, guarded};
+use crate::pg::list;
 
 pub unsafe fn attribute<'a>(description: TupleDesc, index: usize) -> &'a FormData_pg_attribute {
     #[cfg(not(feature = "pg18"))]
@@ -33,6 +34,49 @@ pub unsafe fn has_new_file(relation: Relation) -> bool {
     #[cfg(not(feature = "pg15"))]
     let rewritten = (*relation).rd_firstRelfilelocatorSubid;
     rewritten != 0 || (*relation).rd_createSubid != 0
+}
+
+pub const HAS_VIRTUAL_COLUMNS: bool = PG_MAJORVERSION_NUM >= 18;
+pub const STANDBYS_CAN_DECODE: bool = PG_MAJORVERSION_NUM >= 16;
+
+#[inline]
+pub unsafe fn local_transaction() -> u32 {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return MyProc.as_ref().map_or(0, |process| process.lxid);
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    return MyProc.as_ref().map_or(0, |process| process.vxid.lxid);
+}
+
+/// Whether the rewriter made this subquery RTE of a view.
+pub unsafe fn is_view(entry: &RangeTblEntry) -> bool {
+    // A view's query begins with two entries for the view itself, OLD and NEW.
+    #[cfg(feature = "pg15")]
+    return list::pointers::<RangeTblEntry>((*entry.subquery).rtable)
+        .next()
+        .is_some_and(|first| (*first).rtekind == RTEKind::RTE_RELATION && (*first).relkind as u8 == RELKIND_VIEW);
+    #[cfg(not(feature = "pg15"))]
+    return entry.relid != Oid::INVALID;
+}
+
+/// For each table that the statement names, the columns that it inserts.
+pub unsafe fn inserted_columns(statement: *mut PlannedStmt) -> impl Iterator<Item = (Oid, *mut Bitmapset)> {
+    #[cfg(feature = "pg15")]
+    let tables = list::pointers::<RangeTblEntry>((*statement).rtable);
+    #[cfg(not(feature = "pg15"))]
+    let tables = list::pointers::<RTEPermissionInfo>((*statement).permInfos);
+    tables.map(|table| ((*table).relid, (*table).insertedCols))
+}
+
+/// Raises "snapshot too old" if `old_snapshot_threshold` may have taken rows from this page that the snapshot sees.
+#[inline]
+pub unsafe fn test_for_old_snapshot(_snapshot: Snapshot, _table: Relation, _page: Page) {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    if old_snapshot_threshold >= 0 && (*_snapshot).lsn != 0 {
+        let written = (*_page.cast::<PageHeaderData>()).pd_lsn;
+        if u64::from(written.xlogid) << 32 | u64::from(written.xrecoff) > (*_snapshot).lsn {
+            TestForOldSnapshot_impl(_snapshot, _table);
+        }
+    }
 }
 
 pub unsafe fn counted_table(counts: *const PgStat_TableStatus) -> Oid {
@@ -149,6 +193,7 @@ copied! {
     const DependRelationId: Oid = Oid::from_u32(2608);
     const DependReferenceIndexId: Oid = Oid::from_u32(2674);
     const Anum_pg_depend_classid: u8 = 1;
+    const Anum_pg_depend_objid: u8 = 2;
     const Anum_pg_depend_refclassid: u8 = 4;
     const Anum_pg_depend_refobjid: u8 = 5;
     const InheritsRelationId: Oid = Oid::from_u32(2611);

@@ -9,6 +9,7 @@ pub use pgrx::pg_sys::panic::pgrx_extern_c_guard as entry_point;
 use pgrx::pg_sys::*;
 
 extern "C-unwind" {
+    pub fn check_stack_depth();
     pub fn Async_Notify(channel: *const c_char, payload: *const c_char);
     pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: c_int) -> bool;
     pub fn enable_timeout_after(id: c_int, milliseconds: c_int);
@@ -86,11 +87,19 @@ extern "C-unwind" {
     // These only read a variable.
     pub fn InNoForceRLSOperation() -> bool;
     pub fn IsTransactionState() -> bool;
+    pub fn IsInParallelMode() -> bool;
+    pub fn IsLogicalWorker() -> bool;
+    pub fn InLocalUserIdChange() -> bool;
+    pub fn InSecurityRestrictedOperation() -> bool;
+    pub fn GetCurrentStatementStartTimestamp() -> TimestampTz;
+    pub fn GetCurrentTransactionStartTimestamp() -> TimestampTz;
     pub fn ActiveSnapshotSet() -> bool;
     pub fn GetActiveSnapshot() -> Snapshot;
     pub fn GetTopTransactionIdIfAny() -> TransactionId;
 
     // For use as function pointers.
+    pub fn ParamsErrorCallback(argument: *mut c_void);
+    pub fn CopyFromErrorCallback(argument: *mut c_void);
     pub fn die(signal: c_int);
     pub fn StatementCancelHandler(signal: c_int);
     pub fn SignalHandlerForConfigReload(signal: c_int);

@@ -32,3 +32,12 @@ pub unsafe fn is_a(node: *const impl Sized, tag: NodeTag) -> bool {
 pub unsafe fn node_as<'a, T>(node: *const impl Sized, tag: NodeTag) -> Option<&'a mut T> {
     is_a(node, tag).then(|| &mut *node.cast_mut().cast())
 }
+
+pub unsafe fn of(items: impl IntoIterator<Item = *mut std::ffi::c_void>) -> *mut List {
+    items.into_iter().fold(std::ptr::null_mut(), |list, item| pg_sys::lappend(list, item))
+}
+
+/// `set` is null, or a set of a table's columns as `pull_varattnos` makes them.
+pub unsafe fn has_column(set: *const pg_sys::Bitmapset, column: i16) -> bool {
+    pg_sys::bms_is_member(i32::from(column) - pg_sys::FirstLowInvalidHeapAttributeNumber, set)
+}

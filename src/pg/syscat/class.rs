@@ -27,6 +27,7 @@ pub struct Class {
     pub temporary: bool,
     pub is_partition: bool,
     pub has_triggers: bool,
+    pub has_row_security: bool,
     pub has_children: bool,
     pub estimated_rows: f32,
     pub toast: Oid,
@@ -42,6 +43,7 @@ impl Class {
             temporary: class.relpersistence as u8 == pg_sys::RELPERSISTENCE_TEMP,
             is_partition: class.relispartition,
             has_triggers: class.relhastriggers,
+            has_row_security: class.relrowsecurity,
             has_children: class.relhassubclass,
             estimated_rows: class.reltuples,
             toast: class.reltoastrelid,
@@ -75,6 +77,16 @@ fn links<T>(lookup: Lookup, table: Oid, read: impl Fn(&Inherits) -> T) -> Vec<T>
 
 pub fn parents(table: Oid) -> Vec<Oid> {
     links(PARENTS, table, |link| link.inhparent)
+}
+
+/// The table, its first parent, that one's, and so on.
+pub fn lineage(table: Oid) -> impl Iterator<Item = Oid> {
+    std::iter::successors(Some(table), |&table| parents(table).first().copied())
+}
+
+/// Whether DETACH PARTITION CONCURRENTLY has begun on the table, and not finished.
+pub fn is_detaching(table: Oid) -> bool {
+    links(PARENTS, table, |link| link.inhdetachpending).contains(&true)
 }
 
 pub fn children(table: Oid) -> Vec<Oid> {

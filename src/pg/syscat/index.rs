@@ -42,6 +42,14 @@ impl Index {
         }
     }
 
+    /// Whether logical replication finds the table's rows by a key, and not by all their values.
+    pub fn has_identity(table: Oid) -> bool {
+        let is_identity =
+            |index: &pg_sys::FormData_pg_index| index.indisvalid && (index.indisprimary || index.indisreplident);
+        // SAFETY: these are rows of pg_index.
+        unsafe { select(INDEXES_OF_TABLE, Some(table), null_mut(), |row| is_identity(row.form())) }.contains(&true)
+    }
+
     unsafe fn leading(row: &Row, index: &pg_sys::FormData_pg_index) -> Option<Leading> {
         let tree = |datum: Datum| pg_sys::stringToNode(pg_sys::text_to_cstring(datum.cast_mut_ptr()));
         let column_of =

@@ -11,16 +11,14 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 
-pub use self::class::{children, parents, partition_bound, range_key_column, Class};
+pub use self::class::{children, is_detaching, lineage, parents, partition_bound, range_key_column, Class};
 pub use self::column::Column;
 pub use self::index::{Index, Leading};
 pub(super) use self::scan::scan;
-use self::scan::{cached, scan_catalog, select, Lookup};
+use self::scan::{cached, scan_catalog, select, with_cached, Lookup};
 pub use self::trigger::Trigger;
+use crate::pg::datum::FromSql;
 use crate::pg::{compat, scope, text};
-
-const FUNCTIONS_OF_SCHEMA: Lookup =
-    Lookup::new(pg_sys::ProcedureRelationId, pg_sys::ProcedureNameArgsNspIndexId, pg_sys::Anum_pg_proc_pronamespace);
 
 /// Schema and name.
 pub fn name_parts(relation: Oid) -> Option<(String, String)> {
@@ -63,17 +61,47 @@ pub fn extension_named(name: &CStr) -> Option<Oid> {
     valid(unsafe { pg_sys::get_extension_oid(name.as_ptr(), true) })
 }
 
-/// The functions of a schema that a superuser wrote in C, by name.
-pub fn c_functions(schema: Oid) -> Vec<(String, Oid)> {
-    // SAFETY: these are rows of pg_proc.
-    let functions = unsafe {
-        select(FUNCTIONS_OF_SCHEMA, Some(schema), null_mut(), |row| {
-            let function: &pg_sys::FormData_pg_proc = row.form();
-            (function.prolang == compat::ClanguageId)
-                .then(|| (text::from_c(function.proname.data.as_ptr()), function.oid))
-        })
+/// What depends on an object, by catalog and OID.
+fn dependents(catalog: Oid, object: Oid) -> Vec<(Oid, Oid)> {
+    let keys = [(compat::Anum_pg_depend_refclassid.into(), catalog), (compat::Anum_pg_depend_refobjid.into(), object)];
+    let mut found = Vec::new();
+    // SAFETY: this is pg_depend, with its index on what is depended on.
+    unsafe {
+        scan_catalog(compat::DependRelationId, compat::DependReferenceIndexId, &keys, null_mut(), |row| {
+            found.extend(
+                row.get::<Oid>(compat::Anum_pg_depend_classid.into())
+                    .zip(row.get::<Oid>(compat::Anum_pg_depend_objid.into())),
+            )
+        });
+    }
+    found
+}
+
+pub fn is_empty_schema(schema: Oid) -> bool {
+    dependents(pg_sys::NamespaceRelationId, schema).is_empty()
+}
+
+/// The symbol and the OID of each. Only a superuser can write a function in C.
+pub fn c_functions_of_extension(extension: Oid) -> Vec<(String, Oid)> {
+    let cache = SysCacheIdentifier::PROCOID;
+    // SAFETY: this cache holds rows of pg_proc, whose `prosrc` is text and never null.
+    let symbol = |function: Oid| unsafe {
+        with_cached(cache, &[function.into()], |tuple| {
+            let is_c = (*pg_sys::GETSTRUCT(tuple).cast::<pg_sys::FormData_pg_proc>()).prolang == compat::ClanguageId;
+            let source =
+                || pg_sys::SysCacheGetAttr(cache as i32, tuple, pg_sys::Anum_pg_proc_prosrc as i16, &mut false);
+            is_c.then(|| (String::from_sql(source()), function))
+        })?
     };
-    functions.into_iter().flatten().collect()
+    let members = dependents(pg_sys::ExtensionRelationId, extension).into_iter();
+    members.filter(|member| member.0 == pg_sys::ProcedureRelationId).filter_map(|member| symbol(member.1)).collect()
+}
+
+/// Invalid for a type that has none.
+pub fn equality_operator(type_oid: Oid) -> Oid {
+    scope::require_transaction();
+    // SAFETY: raises an error for an unknown type.
+    unsafe { (*pg_sys::lookup_type_cache(type_oid, pg_sys::TYPECACHE_EQ_OPR as i32)).eq_opr }
 }
 
 pub fn base_type(type_oid: Oid) -> Oid {
@@ -116,24 +144,11 @@ pub fn role_setting(role: Oid, name: &str) -> Option<String> {
 
 /// Whether this connection has a temporary function, or a temporary type other than a table's.
 pub fn has_temporary_code() -> bool {
-    let (mut schema, mut toast, mut found) = (Oid::INVALID, Oid::INVALID, false);
-    // SAFETY: this is pg_depend, with its index on what is depended on.
-    unsafe {
-        pg_sys::GetTempNamespaceState(&mut schema, &mut toast);
-        if schema != Oid::INVALID {
-            let in_schema = [
-                (compat::Anum_pg_depend_refclassid.into(), pg_sys::NamespaceRelationId),
-                (compat::Anum_pg_depend_refobjid.into(), schema),
-            ];
-            scan_catalog(compat::DependRelationId, compat::DependReferenceIndexId, &in_schema, null_mut(), |row| {
-                found |= matches!(
-                    row.get(compat::Anum_pg_depend_classid.into()),
-                    Some(pg_sys::TypeRelationId | pg_sys::ProcedureRelationId)
-                )
-            });
-        }
-    }
-    found
+    let (mut schema, mut toast) = (Oid::INVALID, Oid::INVALID);
+    // SAFETY: reads variables.
+    unsafe { pg_sys::GetTempNamespaceState(&mut schema, &mut toast) };
+    let is_code = |(catalog, _): (Oid, Oid)| matches!(catalog, pg_sys::TypeRelationId | pg_sys::ProcedureRelationId);
+    schema != Oid::INVALID && dependents(pg_sys::NamespaceRelationId, schema).into_iter().any(is_code)
 }
 
 pub fn may_create_databases(role: Oid) -> bool {

@@ -3,11 +3,12 @@
 use super::state::Leaf;
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
-use crate::catalog::{status, Binding};
+use crate::catalog::{family, status, Binding};
 use crate::domain::pacing::Budget;
 use crate::domain::schedule::{Method, PassKind};
 use crate::engine::expiry::delete::Fate;
 use crate::engine::find::btree::Walk;
+use crate::engine::now;
 use crate::expire::{Expirer, Judge, Victim};
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
@@ -16,7 +17,6 @@ use crate::pg::tuple::Tid;
 use crate::pg::{clock, process, session, syscat, xact};
 use crate::reaper::partitions::{self, Dropping};
 use crate::reaper::pass::Pass;
-use crate::settings;
 use crate::shared::table::{Basis, Progress};
 use crate::shared::wakeup::Wakeup;
 
@@ -47,10 +47,8 @@ impl Leaf {
         }
         let file = Table::open(self.oid, Mode::RowExclusive, Table::file).ok_or_else(locked)?;
         let binding = Binding::of(self.oid)?.filter(|binding| binding.root == self.root);
-        // The roster has seen this revision active, and any change since has made another.
-        let Some(binding) = binding
-            .filter(|binding| status::load(binding.extension, self.root).revision == self.progress.basis.revision)
-        else {
+
+        let Some(binding) = binding.filter(|binding| self.is_still_active(binding)) else {
             self.not_before = clock::wall() + 50 * MILLISECOND;
             Wakeup::Roster(session::database()).fire();
             return Ok(Vec::new());
@@ -60,7 +58,7 @@ impl Leaf {
 
         let basis = Basis { file, index: binding.index().map_or(0, |index| index.oid.into()), ..self.progress.basis };
         let kind = if basis == self.progress.basis { kind } else { Some(self.start_over(basis, &binding)) };
-        let now = settings::now();
+        let now = now::statement();
         if binding.policy.options.drop_partitions() && self.drop_at <= now {
             let outcome = partitions::try_drop(&binding, now);
             self.drop_at = if let Dropping::NotBefore(at) = outcome { at } else { NEVER };
@@ -71,6 +69,15 @@ impl Leaf {
         let judge = Judge::new(&binding, now);
         Table::open(self.oid, Mode::RowExclusive, |table| self.find_and_delete(kind, table, judge, budget, batch))
             .ok_or_else(locked)?
+    }
+
+    /// The roster has seen this revision active, and any change of the policy since has made another. A pglogical
+    /// subscription and DETACH CONCURRENTLY make none.
+    fn is_still_active(&self, binding: &Binding) -> bool {
+        let status = status::load(binding.extension, self.root);
+        status.revision == self.progress.basis.revision
+            && status.paused.is_none()
+            && !family::is_leaving(self.oid, self.root)
     }
 
     fn find_and_delete(
@@ -88,12 +95,13 @@ impl Leaf {
         let most = self.cost.batch(budget.time, budget.wal_bytes, if plain { 64 } else { 1 }).min(budget.rows);
         batch.victims = match kind {
             Some(kind) => self.search(kind, table, judge, most, budget)?,
-            None => find_again(table, judge, batch.retried.insert(self.retries.next_group(most, settings::now()))),
+            None => find_again(table, judge, batch.retried.insert(self.retries.next_group(most, now::statement()))),
         };
         if batch.victims.is_empty() {
             return Ok(Vec::new());
         }
 
+        binding.check_stamps()?;
         let expirer = Expirer::prepare(table, binding)?;
         batch.runs_user_code = expirer.runs_user_code();
         if batch.runs_user_code {
@@ -119,7 +127,7 @@ impl Leaf {
     }
 
     fn begin_pass(&mut self, kind: PassKind, table: &Table, binding: &Binding, budget: Budget) -> Result<Pass> {
-        let (now, progress) = (settings::now(), &mut self.progress);
+        let (now, progress) = (now::statement(), &mut self.progress);
         let mut pass = if let Some(index) = binding.index() {
             let after = (kind == PassKind::Due && progress.has_position).then_some(progress.position);
             let (cutoff, most) = if progress.in_pass {

@@ -295,3 +295,30 @@ fn an_expired_child_may_be_reached_by_two_routes() {
     let notices = db.notices();
     assert!(notices.contains("pins") && !notices.contains("invisible"), "{notices}");
 }
+
+#[test]
+fn children_that_the_owner_has_asked_to_see_count_as_children() {
+    let (_cluster, mut db) = start();
+    db.run("CREATE TABLE users (id int PRIMARY KEY); INSERT INTO users VALUES (1), (2)");
+    create_hiding(&mut db, "carts", "usr int REFERENCES users ON UPDATE CASCADE ON DELETE RESTRICT");
+    db.run("INSERT INTO carts VALUES (1, '2000-01-01'), (2, '2000-01-01'); SET ttl.include_expired = on");
+    db.run("UPDATE users SET id = 11 WHERE id = 1");
+    db.fails("DELETE FROM users WHERE id = 2", if pg_ttl_tests::server_major() >= 18 { "23001" } else { "23503" });
+    db.expect("SELECT usr FROM carts ORDER BY usr", "2,11");
+}
+
+#[test]
+fn an_expiry_that_failed_leaves_nothing_behind_for_the_next() {
+    let (_cluster, mut db) = start();
+    create_hiding(&mut db, "parents", "id int PRIMARY KEY");
+    db.run(
+        "CREATE TABLE children (parent int REFERENCES parents ON DELETE CASCADE INITIALLY DEFERRED);
+         CREATE FUNCTION sulk() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
+         CREATE TRIGGER sulk AFTER DELETE ON children FOR EACH ROW WHEN (OLD.parent = 1) EXECUTE FUNCTION sulk();
+         INSERT INTO parents VALUES (1), (2); INSERT INTO children VALUES (2); UPDATE parents SET expires_at = '2000-01-01'",
+    );
+    db.run("BEGIN; INSERT INTO children VALUES (1); SAVEPOINT first");
+    db.fails("INSERT INTO parents VALUES (1)", "P0001");
+    db.run("ROLLBACK TO first");
+    db.expect("SELECT ttl.in_expiry(); INSERT INTO parents VALUES (2); TABLE children", "f,1");
+}

@@ -4,6 +4,8 @@
 //! Rows dated 2000 have expired and rows dated 2999 have not.
 
 mod bystanders;
+mod clock;
+mod deletes;
 mod foreign_keys;
 mod model;
 mod partitions;
@@ -11,6 +13,7 @@ mod plans;
 mod races;
 mod reads;
 mod rights;
+mod stamps;
 mod writes;
 
 use std::io::{Read, Write};

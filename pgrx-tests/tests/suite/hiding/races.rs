@@ -176,3 +176,26 @@ fn races_across_a_foreign_key_leave_nothing_dangling() {
         expect_stored(&mut db, counts, stored);
     }
 }
+
+#[test]
+fn an_upsert_through_a_parent_never_revives_a_row_of_a_partition_that_has_its_own_policy() {
+    let (cluster, mut db) = start();
+    db.run(
+        "CREATE TABLE t (id int PRIMARY KEY, n int, expires_at timestamptz) PARTITION BY LIST (id);
+         CREATE TABLE middle PARTITION OF t DEFAULT PARTITION BY LIST (id); CREATE TABLE leaf PARTITION OF middle DEFAULT",
+    );
+    let mut writer = cluster.connect();
+    writer
+        .run("PREPARE up AS INSERT INTO t VALUES (1, 1) ON CONFLICT (id) DO UPDATE SET expires_at = NULL; EXECUTE up");
+    super::hide(&mut db, "leaf");
+    writer.run("EXECUTE up");
+
+    let mut other = cluster.connect();
+    other.run("BEGIN; SELECT FROM t FOR UPDATE");
+    let upsert = writer.spawn("EXECUTE up");
+    upsert.await_blocked(&mut db);
+    other.run("UPDATE t SET n = 99, expires_at = '2000-01-01'; COMMIT");
+    let (mut writer, outcome) = upsert.finish();
+    assert_eq!(outcome, Err("40001".to_owned()));
+    writer.expect("EXECUTE up; SELECT n FROM t", "1");
+}

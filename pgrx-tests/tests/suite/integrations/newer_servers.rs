@@ -1,6 +1,6 @@
 //! What PostgreSQL 17 and 18 add.
 
-use pg_ttl_tests::{server_major, skipped, Cluster, Conn};
+use pg_ttl_tests::{checked, server_major, skipped, Cluster, Conn};
 
 use crate::operations::{backdated, stored_rows};
 
@@ -140,4 +140,17 @@ fn a_period_foreign_key_needs_live_parents_and_never_dangles() {
     db.run("SELECT ttl.resume('prices')");
     db.eventually("SELECT deleted_rows, blocked_rows FROM ttl.stats WHERE table_name::text = 'prices'", "1|1");
     assert_eq!(stored_rows(&mut db, "SELECT days FROM prices"), ["[0,10)"]);
+}
+
+#[test]
+fn a_period_foreign_key_is_restored_after_its_parent_has_expired() {
+    let Some(cluster) = since(18) else { return };
+    let mut db = prices(&cluster);
+    db.run("BEGIN; SET LOCAL ttl.include_expired = on; INSERT INTO stays VALUES (1, '[2,4)'); COMMIT");
+    db.run("CREATE DATABASE copy");
+    checked(cluster.tool("pg_dump").args(["--file=dump.sql"]));
+    checked(cluster.tool("psql").args(["-Xq", "-v", "ON_ERROR_STOP=1", "-d", "copy", "-f", "dump.sql"]));
+    let mut copy = cluster.connect_as("copy", "postgres");
+    copy.expect("SELECT convalidated FROM pg_constraint WHERE contype = 'f'", "t");
+    copy.run("ALTER TABLE stays ADD FOREIGN KEY (room, PERIOD days) REFERENCES prices");
 }

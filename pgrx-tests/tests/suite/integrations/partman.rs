@@ -29,10 +29,7 @@ fn partitions_that_pg_partman_makes_are_covered_and_those_it_retires_are_let_go(
     // Moving rows out of the default partition rewrites them, and must move the hidden ones too.
     backdated(&mut db, "2 hours", "INSERT INTO events VALUES (4, now() + '30 days')");
     backdated(&mut db, "30 minutes", "INSERT INTO events VALUES (5, now() + '30 days')");
-    db.run(
-        "BEGIN; SET LOCAL ttl.include_expired = on; SET LOCAL ttl.preserve_modified = on;
-         SELECT partman.partition_data_time('public.events'); COMMIT",
-    );
+    db.run("SELECT partman.partition_data_time('public.events')");
     assert_eq!((db.stored("events_default"), db.stored("events")), (0, 5));
     db.expect("SELECT id, ttl.remaining(e) < '31 minutes' FROM events e ORDER BY id", "1|f,5|t");
 

@@ -1,16 +1,20 @@
 //! What an operator relies on: set-up, holds, DDL, backups, replication, permissions and monitoring.
 
+mod archives;
 mod backups;
 mod checks;
+mod copying;
 mod ddl;
 mod holds;
 mod permissions;
 mod prometheus;
 mod repairs;
+mod replicas;
 mod scale;
 mod setup;
 mod statistics;
 mod subscriptions;
+mod unreadable;
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};

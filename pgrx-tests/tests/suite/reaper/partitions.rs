@@ -81,3 +81,42 @@ fn while_the_parent_is_in_use_rows_go_one_by_one_and_the_partition_later() {
     reader.run("COMMIT");
     db.eventually(PARTITIONS, "current");
 }
+
+const TWO_OLD_RANGES: &str = "
+    CREATE TABLE t (at timestamptz) PARTITION BY RANGE (at);
+    CREATE TABLE a PARTITION OF t FOR VALUES FROM ('2000-01-01') TO ('2001-01-01');
+    CREATE TABLE b PARTITION OF t FOR VALUES FROM ('2001-01-01') TO ('2002-01-01');
+    SELECT ttl.expire_at('t', 'at'), ttl.configure('t', drop_partitions => true), ttl.pause('t');
+    INSERT INTO t VALUES ('2000-06-01'), ('2001-06-01')";
+
+#[test]
+fn a_partition_that_is_being_detached_keeps_its_rows() {
+    let cluster = cluster(&[]);
+    let (mut db, mut reader) = (cluster.connect(), cluster.connect());
+    db.run(TWO_OLD_RANGES);
+    reader.run("BEGIN; SELECT FROM t");
+    let detach = cluster.connect().spawn("ALTER TABLE t DETACH PARTITION a CONCURRENTLY");
+    detach.await_blocked(&mut db);
+    db.run(&format!("SELECT pg_cancel_backend({})", detach.pid()));
+    assert_eq!(detach.finish().1, Err("57014".to_owned()));
+    reader.run("COMMIT");
+
+    db.run("SELECT ttl.resume('t')");
+    db.eventually("SELECT to_regclass('b')", "NULL");
+    crate::operations::await_reaper(&mut db);
+    db.expect("SELECT ttl.reap('t'), (SELECT count(*) FROM ttl.check())", "0|0");
+    db.expect("ALTER TABLE t DETACH PARTITION a FINALIZE; SELECT count(*) FROM a", "1");
+}
+
+#[test]
+fn rows_go_one_by_one_where_a_standby_may_be_decoding_them() {
+    if pg_ttl_tests::server_major() < 16 {
+        return pg_ttl_tests::skipped("PostgreSQL 16");
+    }
+    let cluster = cluster(&["wal_level = logical"]);
+    let _standby = cluster.standby(&[]);
+    let mut db = cluster.connect();
+    db.eventually("SELECT count(*) FROM pg_stat_replication", "1");
+    db.run(&format!("{TWO_OLD_RANGES}; SELECT ttl.resume('t')"));
+    db.eventually("SELECT deleted_rows, dropped_partitions FROM ttl.stats", "2|0");
+}

@@ -78,3 +78,45 @@ fn a_standby_and_crash_recovery_replay_the_same_pages() {
     cluster.connect().expect(sound, "1000|0");
     cluster.connect().expect("SELECT pg_check_visible('t')", "");
 }
+
+#[test]
+fn a_row_that_takes_the_place_of_an_expired_one_under_an_old_snapshot_is_not_deleted() {
+    if pg_ttl_tests::server_major() > 16 {
+        return pg_ttl_tests::skipped("old_snapshot_threshold");
+    }
+    let cluster = cluster(&["old_snapshot_threshold = 0", "autovacuum = off"]);
+    let (mut db, mut old) = (cluster.connect(), cluster.connect());
+    db.run(
+        "CREATE TABLE t (id int, at timestamptz, pad text); ALTER TABLE t ALTER pad SET STORAGE PLAIN;
+         SELECT ttl.expire_at('t', 'at', use_index => false), ttl.pause('t');
+         INSERT INTO t VALUES (1, '2000-01-01', repeat('x', 7000)), (2, '2000-01-01', repeat('x', 7000))",
+    );
+    super::trigger(&mut db, "t", "BEFORE DELETE", "IF OLD.id = 1 THEN PERFORM pg_advisory_xact_lock(1); END IF");
+    old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    db.run("DELETE FROM t WHERE id = 2; SELECT pg_advisory_lock(1)");
+    let reap = old.spawn("SELECT ttl.reap('t'); COMMIT");
+    reap.await_blocked(&mut db);
+    db.run("VACUUM (TRUNCATE false) t");
+    db.expect("INSERT INTO t VALUES (3, NULL, repeat('x', 7000)) RETURNING ctid", "(1,1)");
+    db.run("SELECT pg_advisory_unlock(1)");
+    assert_eq!(reap.finish().1, Ok(vec!["1".to_owned()]));
+    db.expect("SELECT id FROM t", "3");
+}
+
+/// A replication origin makes each record longer, as a fork's own layout does.
+#[test]
+fn no_record_is_written_by_hand_until_the_servers_own_has_the_stock_size() {
+    let cluster = cluster(&[]);
+    cluster.connect().run("SELECT pg_replication_origin_create('fork')");
+    let pins_for_each_row = |table: &str, set_up: &str| {
+        let mut db = cluster.connect();
+        super::backlog(&mut db, table, 10_000);
+        db.run(set_up);
+        let plan = db.one(&format!("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) SELECT ttl.reap('{table}')"));
+        assert_eq!(db.stored(table), 0);
+        serde_json::from_str::<serde_json::Value>(&plan).unwrap()[0]["Plan"]["Shared Hit Blocks"].as_f64().unwrap()
+            / 1e4
+    };
+    assert!(pins_for_each_row("stock", "") < 0.2);
+    assert!(pins_for_each_row("forked", "SELECT pg_replication_origin_session_setup('fork')") >= 1.0);
+}

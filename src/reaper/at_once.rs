@@ -3,37 +3,30 @@
 use std::rc::Rc;
 
 use super::pass::{Pass, Ranges};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::time::NEVER;
 use crate::catalog::Binding;
 use crate::domain::schedule::PassKind;
-use crate::engine::expiry::delete::Fate;
+use crate::engine::now;
+
 use crate::engine::find::btree::Walk;
-use crate::expire::{Expirer, Judge, Victim};
+use crate::expire::{Expirer, Judge, Tally};
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::Mode;
 use crate::pg::memory::Scratch;
 use crate::pg::table::Table;
 use crate::pg::{session, xact};
+use crate::shared;
 use crate::shared::wakeup::Wakeup;
-use crate::{settings, shared};
-
-#[derive(Default)]
-pub struct Outcome {
-    pub deleted: u64,
-    /// Rows that could not be deleted, and why the first could not.
-    pub refused: u64,
-    pub cause: Option<String>,
-}
 
 /// Rows that others have locked are left, as the reaper leaves them.
-pub fn reap(leaves: &[Rc<Binding>], most: u64, mut progress: impl FnMut(u64)) -> Result<Outcome> {
-    leaves.iter().try_for_each(|leaf| leaf.check_stamps())?;
-    let mut outcome = Outcome::default();
+pub fn reap(leaves: &[Rc<Binding>], most: u64, mut progress: impl FnMut(u64)) -> Result<Tally> {
+    leaves.iter().try_for_each(|leaf| leaf.check_stamps().and_then(|()| leaf.check_readable()))?;
+    let mut outcome = Tally::default();
     // A row may have been pinned by one that a later batch took.
     for _ in 0..3 {
         let before = outcome.deleted;
-        outcome = Outcome { deleted: before, ..Outcome::default() };
+        outcome = Tally { deleted: before, ..Tally::default() };
         for leaf in leaves {
             if outcome.deleted < most {
                 Table::open(leaf.table, Mode::RowExclusive, |table| {
@@ -53,10 +46,10 @@ fn reap_leaf(
     table: &Table,
     leaf: &Binding,
     most: u64,
-    outcome: &mut Outcome,
+    outcome: &mut Tally,
     progress: &mut impl FnMut(u64),
 ) -> Result<()> {
-    let (now, mut ranges) = (settings::now(), Ranges::default());
+    let (now, mut ranges) = (now::statement(), Ranges::default());
     let by_index =
         |index| Walk::with(table, index, &leaf.rule, None, |walk| Pass::by_index(PassKind::Full, walk, now, u64::MAX));
     let mut pass = leaf
@@ -68,34 +61,12 @@ fn reap_leaf(
         let size = (most - outcome.deleted).min(leaf.policy.options.batch_size() as u64) as usize;
         let batch = || match &pass.advance(&mut reader, judge, &mut ranges, size, NEVER, |_| false)[..] {
             [] => Ok(()),
-            victims => expire_all_that_can_go(&Expirer::prepare(table, leaf)?, victims, outcome),
+            victims => Expirer::prepare(table, leaf)?.expire_all_that_can_go(victims, false, outcome),
         };
         Scratch::with(|scratch| scratch.run(|| xact::with_new_snapshot(batch)))?;
         progress(outcome.deleted);
     }
     // What the reaper knows of the table is out of date.
     shared::commit::announce(Wakeup::Table(session::database(), leaf.table));
-    Ok(())
-}
-
-/// Halves a batch that fails until the rows at fault stand alone.
-fn expire_all_that_can_go(expirer: &Expirer, victims: &[Victim], outcome: &mut Outcome) -> Result<()> {
-    let expire = || Ok::<_, Error>(expirer.expire(victims, false));
-    let (refused, cause) = match if expirer.runs_user_code() { xact::attempt(expire) } else { expire() } {
-        Ok(fates) => {
-            let count = |wanted| fates.iter().filter(|&&fate| fate == wanted).count() as u64;
-            outcome.deleted += count(Fate::Done);
-            (count(Fate::Spared), "a BEFORE DELETE trigger returned NULL or changed the row".to_owned())
-        }
-        Err(failure) if failure.code.ends_the_transaction() => return Err(failure),
-        Err(failure) if victims.len() == 1 => (1, failure.message),
-        Err(_) => {
-            return victims
-                .chunks(victims.len().div_ceil(2))
-                .try_for_each(|half| expire_all_that_can_go(expirer, half, outcome))
-        }
-    };
-    outcome.refused += refused;
-    outcome.cause = outcome.cause.take().or((refused > 0).then_some(cause));
     Ok(())
 }
