@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced after env.sh: starts a throwaway cluster with the extension, which goes away when the script ends.
-# PROFILE names the build, which is otherwise a release.
+# CLUSTER_PROFILE names the build, which is otherwise a release.
 
 # The server refuses to run as root.
 as_server_owner() {
@@ -12,7 +12,7 @@ stop_cluster() {
     rm -rf "$CLUSTER"
 }
 
-stage_extension "${PROFILE:-release}"
+stage_extension "${CLUSTER_PROFILE:-release}"
 CLUSTER=$(mktemp -d -t pg_ttl-XXXXXX)
 trap stop_cluster EXIT
 [ "$(id -u)" != 0 ] || chown nobody "$CLUSTER"

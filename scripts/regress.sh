@@ -2,7 +2,7 @@
 # Runs PostgreSQL's own regression and isolation suites with pg_ttl loaded and created, on the server of cassert.sh.
 set -e
 PG_CONFIG=$("$(dirname "$0")/cassert.sh")
-PROFILE=dev
+CLUSTER_PROFILE=dev
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 # The server inherits this cluster's PGHOST, so the subscriptions that the suite enables reach no other.
