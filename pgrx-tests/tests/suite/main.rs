@@ -1,5 +1,6 @@
 //! Client tests, by topic. One program, so that it links once.
 
+mod copies;
 mod hiding;
 mod integrations;
 mod layout;
