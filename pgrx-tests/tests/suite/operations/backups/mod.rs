@@ -1,12 +1,15 @@
 //! Dumps in every form, and a point-in-time copy: policies, stamps and expired rows arrive, and nothing is deleted.
 
+mod matrix;
+
 use std::fs;
 
 use pg_ttl_tests::{checked, Cluster, Conn};
 
 use super::{await_reaper, backdated, state_of, stored_rows};
 
-const ROLES: &str = "CREATE ROLE app LOGIN; CREATE ROLE backup LOGIN IN ROLE pg_read_all_data";
+const ROLES: &str =
+    "CREATE ROLE app LOGIN; CREATE ROLE backup LOGIN IN ROLE pg_read_all_data; CREATE ROLE loader LOGIN";
 
 /// The dropped columns give each policy's column another number after a restore.
 const SCHEMA: &str = "
@@ -117,24 +120,18 @@ fn assert_resumes(copy: &mut Conn) {
 }
 
 #[test]
-fn every_form_of_full_dump_restores_whole_and_paused() {
+fn a_restored_database_deletes_nothing_until_it_is_resumed() {
     let servers = Servers::start();
-    let forms: [(&str, &[&str], &[&str]); 7] = [
-        ("plain", &[], PSQL),
-        ("inserts", &["--inserts"], PSQL),
-        ("custom", &["--format=custom"], &["pg_restore", "--single-transaction"]),
-        ("parallel", &["--format=directory", "--jobs=2"], &["pg_restore", "--exit-on-error", "--jobs=2"]),
-        ("by_reader", &["--username=backup", "--format=tar", "--serializable-deferrable"], PG_RESTORE),
-        ("by_reader_inserts", &["--username=backup", "--column-inserts", "--enable-row-security"], PSQL),
-        ("by_owner", &["--username=app", "--load-via-partition-root", "--quote-all-identifiers"], PSQL),
+    let forms: [(&str, &[&str], &[&str]); 2] = [
+        ("plain", &["--username=backup", "--enable-row-security", "--quote-all-identifiers"], PSQL),
+        ("parallel", &["--format=custom", "--serializable-deferrable"], &["pg_restore", "--exit-on-error", "--jobs=2"]),
     ];
     let mut copies: Vec<Conn> = forms.iter().map(|(name, dump, restore)| servers.copy(name, dump, restore)).collect();
-    await_reaper(&mut copies[0]);
     for copy in &mut copies {
+        await_reaper(copy);
         servers.assert_restored(copy);
-        copy.run("SELECT ttl.resume(table_name) FROM ttl.policies");
+        assert_resumes(copy);
     }
-    copies.iter_mut().for_each(assert_resumes);
 
     // A restored policy still knows which index is its own.
     let indexes = "SELECT indexname FROM pg_indexes WHERE tablename = 'docs'";
@@ -182,23 +179,53 @@ fn a_single_table_brings_its_policy() {
 }
 
 #[test]
-fn data_restored_after_its_schema_keeps_its_stamps() {
+fn a_dump_restores_after_the_role_that_created_the_extension_has_lost_its_rights() {
     let servers = Servers::start();
-    let settings = "--command=SET ttl.preserve_modified = on; SET ttl.include_expired = on";
-    let psql = ["psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", settings, "--file"];
-    let forms: [(&str, &[&str], &[&str]); 4] = [
-        ("archive", &["--format=custom"], &["pg_restore", "--exit-on-error", "--data-only", "--disable-triggers"]),
-        ("triggers_on", &["--format=custom", "--data-only"], PG_RESTORE),
-        ("script", &["--data-only"], &psql),
-        ("inserts", &["--data-only", "--inserts"], &psql),
-    ];
-    for (name, dump, restore) in forms {
-        let mut copy = servers.copy(name, &["--schema-only"], PSQL);
-        copy.expect("SELECT state, count(*) FROM ttl.policies GROUP BY 1", "paused|3");
-        assert_eq!(copy.stored("carts"), 0);
-        servers.load(name, &format!("{name}_data"), dump, restore);
-        servers.assert_restored(&mut copy);
-        assert_resumes(&mut copy);
+    servers.source.connect().run("CREATE DATABASE shop");
+    servers.target.connect().run("CREATE ROLE installer");
+    let mut db = servers.source.connect_as("shop", "postgres");
+    db.run("CREATE ROLE installer SUPERUSER; SET ROLE installer; CREATE EXTENSION pg_ttl; RESET ROLE");
+    db.run("ALTER ROLE installer NOSUPERUSER");
+    db.run("CREATE TABLE carts (id int); SELECT ttl.expire_after('carts', '1 hour'); INSERT INTO carts VALUES (2)");
+    backdated(&mut db, "2 hours", "INSERT INTO carts VALUES (1)");
+
+    for (name, format, restore) in [("plain", "--format=plain", PSQL), ("custom", "--format=custom", PG_RESTORE)] {
+        let mut copy = servers.copy(name, &["--dbname=shop", format], restore);
+        copy.expect("SELECT table_name, default_ttl, state FROM ttl.policies", "carts|3600|paused");
+        copy.expect("SELECT id FROM carts", "2");
+        assert_eq!(copy.stored("carts"), 2);
+    }
+}
+
+#[test]
+fn only_an_owners_restore_brings_a_stamp_that_would_outlast_a_new_row() {
+    let servers = Servers::start();
+    let mut copy = servers.target.create_database("shop");
+    let mut original = servers.source.connect();
+    for (table, stamp) in [("unstamped", "NULL"), ("postdated", "'2999-01-01'")] {
+        let create = format!("CREATE TABLE {table} (id int, _ts timestamptz); ALTER TABLE {table} OWNER TO app");
+        let policy = format!("SELECT ttl.expire_after('{table}', '1 hour')");
+        original.run(&format!("{create}; INSERT INTO {table} VALUES (1, {stamp}); {policy}"));
+        copy.run(&format!("{create}; {policy}; GRANT INSERT ON {table} TO loader"));
+
+        for form in ["--format=plain", "--inserts"] {
+            let file = servers.source.path().join("data.sql");
+            checked(servers.source.tool("pg_dump").args(["--data-only", form, "--table", table, "--file"]).arg(&file));
+            let load = |role: &str| {
+                let mut psql = servers.target.tool("psql");
+                psql.args(["--dbname=shop", "--username", role, "--set=VERBOSITY=sqlstate"])
+                    .args(&PSQL[1..])
+                    .arg(&file);
+                psql
+            };
+            let refusal = String::from_utf8(load("loader").output().unwrap().stderr).unwrap();
+            assert!(refusal.contains("42501"), "{table}, {form}: {refusal:?}");
+            assert_eq!(copy.stored(table), 0);
+
+            checked(&mut load("app"));
+            assert_eq!(copy.rows(&format!("TABLE {table}")), original.rows(&format!("TABLE {table}")));
+            copy.run(&format!("TRUNCATE {table}"));
+        }
     }
 }
 
