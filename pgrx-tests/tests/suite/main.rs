@@ -8,3 +8,4 @@ mod manual;
 mod operations;
 mod policies;
 mod reaper;
+mod releases;

@@ -2,8 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use pg_ttl_tests::{checked, Cluster, Conn};
+
+use crate::releases;
 
 fn project() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -20,9 +23,9 @@ fn lines(text: &str) -> String {
 
 /// Runs a page's `sql` blocks and `<!-- sql` comments in one psql session. A `text` block is part of the output of the
 /// SQL before it. Returns how many of those it has checked.
-fn run_page(page: &Path) -> usize {
+fn run_text(page: &str, text: &str) -> usize {
     let (mut script, mut expected) = (String::new(), Vec::new());
-    let text = fs::read_to_string(page).unwrap().replace("<!-- sql", "```sql").replace("\n-->", "\n```");
+    let text = text.replace("<!-- sql", "```sql").replace("\n-->", "\n```");
     for block in text.split("```").skip(1).step_by(2) {
         match block.split_once('\n').unwrap() {
             ("sql", sql) => {
@@ -33,15 +36,22 @@ fn run_page(page: &Path) -> usize {
             _ => {}
         }
     }
+    if script.is_empty() {
+        return 0;
+    }
     let cluster = Cluster::start();
     fs::write(cluster.path().join("page.sql"), script).unwrap();
     let output = checked(cluster.tool("psql").args(["-X", "-q", "-v", "ON_ERROR_STOP=1", "-f", "page.sql"]));
     for (output, expected) in output.split("@block").skip(1).zip(&expected) {
         // The footer makes sure that no more rows follow.
         let expected = expected.map_or(String::new(), |expected| lines(expected) + "(");
-        assert!(lines(output).contains(&expected), "{}: wanted\n{expected}\nin\n{output}", page.display());
+        assert!(lines(output).contains(&expected), "{page}: wanted\n{expected}\nin\n{output}");
     }
     expected.iter().flatten().count()
+}
+
+fn run_page(page: &Path) -> usize {
+    run_text(&page.display().to_string(), &fs::read_to_string(page).unwrap())
 }
 
 #[test]
@@ -52,6 +62,17 @@ fn the_readmes_example_gives_what_it_shows() {
 #[test]
 fn the_manuals_examples_give_what_they_show() {
     assert!(files_in("docs", "md").iter().map(|page| run_page(page)).sum::<usize>() >= 10);
+}
+
+#[test]
+fn the_examples_of_the_first_release_still_give_what_they_showed() {
+    if releases::bindir().is_none() {
+        return;
+    }
+    let git = |arguments: &[&str]| checked(Command::new("git").current_dir(project()).args(arguments));
+    let files = git(&["ls-tree", "--name-only", releases::COMMIT, "README.md", "docs/"]);
+    let pages = files.lines().filter(|file| file.ends_with(".md")).map(|file| format!("{}:{file}", releases::COMMIT));
+    assert!(pages.map(|page| run_text(&page, &git(&["show", &page]))).sum::<usize>() >= 11);
 }
 
 #[test]
