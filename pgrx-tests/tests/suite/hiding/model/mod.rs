@@ -23,12 +23,28 @@ use statements::{Generator, Step};
 const QUICK_RUN: u64 = 12_000;
 const STATEMENTS_PER_SCHEMA: u64 = 200;
 
+/// Rare events that the model counts, each in a sequence, which no rollback takes back.
+const EVENTS: [&str; 4] = ["erased_rows", "pinned_rows", "revivals", "unchecked_children"];
+
+/// The model's SQLSTATE for a statement that the contract lets either succeed or fail. Its transaction is rolled back.
+const UNDECIDED: &str = "TTL01";
+
 /// Sorted rows, or a SQLSTATE.
 type Outcome = Result<Vec<String>, String>;
 
 fn outcome(db: &mut Conn, sql: &str) -> Outcome {
     let mut rows = db.try_rows(sql).map_err(sqlstate)?;
     rows.sort();
+    Ok(rows)
+}
+
+/// An outcome, with one more row if the statement succeeded and gave a warning.
+fn outcome_and_warning(db: &mut Conn, sql: &str) -> Outcome {
+    db.notices();
+    let mut rows = outcome(db, sql)?;
+    if db.notices().contains("WARNING") {
+        rows.push("WARNING".into());
+    }
     Ok(rows)
 }
 
@@ -79,6 +95,18 @@ impl Run {
                 let copy = |db| copy_in(db, sql, data).map(|rows| vec![rows.to_string()]);
                 (format!("{sql};\n{data}\\."), copy(&mut self.subject), copy(&mut self.model))
             }
+            Step::Delete { sql, for_model } => {
+                let subject = outcome_and_warning(&mut self.subject, sql);
+                (format!("{sql};"), subject, outcome_and_warning(&mut self.model, for_model))
+            }
+            Step::SetPolicy { table, call, slack } => {
+                let count = format!("SELECT count(*) FROM {table}");
+                let before = self.model.one(&count);
+                self.on_both(&format!("SELECT {call}"), &format!("SELECT set_slack('{table}', {slack})"));
+                self.model.run("CALL delete_expired()");
+                self.model.run(&format!("SELECT nextval('seen.revivals') WHERE ({count}) > {before}"));
+                (format!("{count};"), outcome(&mut self.subject, &count), outcome(&mut self.model, &count))
+            }
             Step::Reap { table, counted } => {
                 let test = if *counted { "" } else { " >= 0" };
                 let sql = format!("SELECT ttl.reap('{table}'){test};");
@@ -87,9 +115,11 @@ impl Run {
             }
         };
         self.script.push(sql);
-        self.assert_agree("the results", &subject, &model);
-        *self.tally.entry(subject.clone().err().unwrap_or("00000".into())).or_default() += 1;
-        subject.is_ok()
+        if model != Err(UNDECIDED.into()) || subject.as_ref().is_err_and(|sqlstate| sqlstate != "23503") {
+            self.assert_agree("the results", &subject, &model);
+        }
+        *self.tally.entry(model.clone().err().unwrap_or("00000".into())).or_default() += 1;
+        model.is_ok()
     }
 
     /// Deletes the model's expired rows, after which every table must look the same on both sides.
@@ -152,7 +182,11 @@ fn random_statements_agree_with_a_database_that_really_deletes() {
     let seed = from_environment("PG_TTL_SEED", 1);
     let (cluster, mut subject) = start();
     subject.run("CREATE DATABASE model");
-    let model = cluster.connect_as("model", "postgres");
+    let mut model = cluster.connect_as("model", "postgres");
+    model.run("CREATE SCHEMA seen");
+    for event in EVENTS {
+        model.run(&format!("CREATE SEQUENCE seen.{event} MINVALUE 0"));
+    }
     let mut run = Run { subject, model, tally: BTreeMap::new(), script: Vec::new() };
 
     let started = Instant::now();
@@ -162,11 +196,13 @@ fn random_statements_agree_with_a_database_that_really_deletes() {
         schemas += 1;
     }
 
+    let seen = EVENTS.map(|event| (event, run.model.number(&format!("SELECT nextval('seen.{event}')")) as u64));
+
     // Unlike println!, this shows when the test passes.
     writeln!(
         std::io::stderr(),
         "model test: {} statements on {schemas} schemas from seed {seed} agreed in {:.0?}; \
-         {expired} rows physically expired; SQLSTATEs {:?}",
+         {expired} rows physically expired; SQLSTATEs {:?}; {seen:?}",
         run.statements(),
         started.elapsed(),
         run.tally
@@ -174,7 +210,9 @@ fn random_statements_agree_with_a_database_that_really_deletes() {
     .unwrap();
 
     // Two databases would also agree on statements that are all malformed.
-    let expected = ["00000", "21000", "23001", "23503", "23505", "23P01"];
+    let expected = ["00000", "21000", "23001", "23503", "23505", "23P01", UNDECIDED];
     assert!(run.tally.keys().all(|sqlstate| expected.contains(&sqlstate.as_str())), "{:?}", run.tally);
     assert!(run.tally["00000"] > run.statements() / 2, "{:?}", run.tally);
+    assert!(run.tally.get(UNDECIDED).is_none_or(|&count| count < run.statements() / 100), "{:?}", run.tally);
+    assert!(statements < QUICK_RUN || seen.iter().all(|&(_, count)| count > 0), "{seen:?}");
 }

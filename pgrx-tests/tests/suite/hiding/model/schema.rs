@@ -84,24 +84,39 @@ impl Policy {
         }
     }
 
-    /// The call that sets the policy in the subject, and a row's expiry time as the model works it out.
-    fn definitions(self, table: &str) -> Option<(String, String)> {
-        let at = |more: &str| format!("ttl.expire_at('{table}', 'e', {more}, hide_expired => true)");
-        let after_write = |seconds: &str| format!("_ts + {seconds} * interval '1 second'");
+    /// The call that sets the policy in the subject, made looser by `slack` days.
+    pub fn call(self, table: &str, slack: i64) -> Option<String> {
+        let at = |days: i64, more: &str| {
+            format!("ttl.expire_at('{table}', 'e', '{} days', {more}hide_expired => true)", days + slack)
+        };
         Some(match self {
             Self::None => return None,
-            Self::At { offset_days: n } => (at(&format!("expiration_offset => '{n} days'")), format!("e + '{n} days'")),
-            Self::AtEpoch => (at("epoch_unit => 'seconds'"), "to_timestamp(e)".into()),
-            Self::AtJson => (at("path => '{at}'"), "(e ->> 'at')::timestamptz".into()),
-            Self::After { days } => {
-                (format!("ttl.expire_after('{table}', {})", lifetime(days)), after_write(&lifetime(days).to_string()))
-            }
+            Self::At { offset_days } => at(offset_days, ""),
+            Self::AtEpoch => at(0, "epoch_unit => 'seconds', "),
+            Self::AtJson => at(0, "path => '{at}', "),
+            Self::After { days } => format!("ttl.expire_after('{table}', {})", lifetime(days + slack)),
             Self::AfterOwnLifetime { default_days } => {
-                let default = default_days.map_or(-1, lifetime);
-                let call = format!("ttl.expire_after('{table}', {default}, ttl_column => 'e')");
-                (call, after_write(&format!("nullif(coalesce(e, {default}), -1)")))
+                let default = default_days.map_or(-1, |days| lifetime(days + slack));
+                format!("ttl.expire_after('{table}', {default}, ttl_column => 'e')")
             }
         })
+    }
+
+    /// A row's expiry time as the model works it out.
+    fn expiry(self, table: &str) -> Option<String> {
+        let slack = format!("(SELECT slack('{table}')) * {DAY}");
+        let (time, seconds) = match self {
+            Self::None => return None,
+            Self::At { offset_days } => ("e", format!("{} + {slack}", offset_days * DAY)),
+            Self::AtEpoch => ("to_timestamp(e)", slack),
+            Self::AtJson => ("(e ->> 'at')::timestamptz", slack),
+            Self::After { days } => ("_ts", format!("{} + {slack}", lifetime(days))),
+            Self::AfterOwnLifetime { default_days } => {
+                let default = default_days.map_or("-1".into(), |days| format!("{} + {slack}", lifetime(days)));
+                ("_ts", format!("nullif(coalesce(e, {default}), -1)"))
+            }
+        };
+        Some(format!("{time} + ({seconds}) * interval '1 second'"))
     }
 }
 
@@ -137,14 +152,17 @@ impl Table {
         self.keys.iter().any(|key| key.contains("DEFER"))
     }
 
-    /// Whether the model keeps count of this table's hidden rows. It must if they have actions to come.
+    /// Whether the model keeps this table's hidden rows. It must if they have actions to come.
     pub fn tracks_hidden_rows(&self) -> bool {
         self.policy != Policy::None && self.keys.is_empty() && !self.defers()
     }
 
+    pub fn defers_reference(&self) -> bool {
+        self.reference.as_ref().is_some_and(|(_, options)| options.contains("DEFERRED"))
+    }
+
     pub fn defers(&self) -> bool {
-        let reference = self.reference.iter().map(|(_, options)| options.as_str());
-        reference.chain(self.keys.iter().copied()).any(|sql| sql.contains("DEFERRED"))
+        self.defers_reference() || self.keys.iter().any(|key| key.contains("DEFERRED"))
     }
 
     /// The tables that store its rows.
@@ -201,7 +219,7 @@ impl Schema {
                 // An expiry runs its deferred checks at once, and the model's DELETE would not.
                 let checks_nothing =
                     parent.policy == Policy::None || !["NO ACTION", "SET DEFAULT"].contains(&on_delete);
-                let timing = if checks_nothing && !is_parent && rng.u8(..3) == 0 { "INITIALLY DEFERRED" } else { "" };
+                let timing = if checks_nothing && !is_parent && rng.bool() { "INITIALLY DEFERRED" } else { "" };
                 (parent.name.clone(), format!("ON DELETE {on_delete} ON UPDATE {on_update} {timing}"))
             });
             let (policy, partitioned) = (Policy::random(rng), rng.u8(..3) == 0);
@@ -229,7 +247,7 @@ impl Schema {
     pub fn for_subject(&self) -> String {
         let mut sql = self.for_both();
         for Table { name, policy, .. } in &self.tables {
-            sql.extend(policy.definitions(name).map(|(call, _)| format!("SELECT {call}; SELECT ttl.pause('{name}')")));
+            sql.extend(policy.call(name, 0).map(|call| format!("SELECT {call}; SELECT ttl.pause('{name}')")));
         }
         sql.join(";\n")
     }
@@ -240,12 +258,15 @@ impl Schema {
         let mut deletions = String::new();
         for table in &self.tables {
             let t = &table.name;
-            let Some((_, expiry)) = table.policy.definitions(t) else { continue };
             let mut trigger = |function: &str, event: &str, on: &str| {
-                sql.push(format!(
-                    "CREATE TRIGGER {function} {event} ON {on} FOR EACH ROW EXECUTE FUNCTION {function}({t})"
-                ));
+                let call = format!("{function}({t}, '{}')", table.defers_reference());
+                sql.push(format!("CREATE TRIGGER {function} {event} ON {on} FOR EACH ROW EXECUTE FUNCTION {call}"));
             };
+            if table.reference.is_some() && table.defers() {
+                trigger("child_written", "AFTER INSERT OR UPDATE", t);
+                trigger("child_reached", "BEFORE UPDATE OR DELETE", t);
+            }
+            let Some(expiry) = table.policy.expiry(t) else { continue };
             if table.policy.is_stamped() {
                 trigger("stamp", "BEFORE INSERT OR UPDATE", t);
             }
@@ -256,8 +277,8 @@ impl Schema {
                 if let Some((parent, _)) = &table.reference {
                     trigger("parent_went", "AFTER DELETE OR UPDATE OF id", parent);
                 }
-                sql.push(format!("CREATE TABLE {t}_gone (id int, parent int)"));
-                delete = format!("WITH gone AS ({delete} RETURNING id, parent) INSERT INTO {t}_gone TABLE gone");
+                sql.push(format!("CREATE TABLE {t}_gone (LIKE {t})"));
+                delete = format!("WITH gone AS ({delete} RETURNING *) INSERT INTO {t}_gone TABLE gone");
             }
             deletions += &format!("IF EXISTS (SELECT {expired}) THEN CALL without_triggers($q${delete}$q$); END IF;");
         }

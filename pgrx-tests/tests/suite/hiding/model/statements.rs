@@ -11,6 +11,17 @@ pub enum Step {
         sql: String,
         data: String,
     },
+    /// The model's statement also names the hidden rows that go.
+    Delete {
+        sql: String,
+        for_model: String,
+    },
+    /// Sets a policy that is `slack` days looser than the table's first.
+    SetPolicy {
+        table: String,
+        call: String,
+        slack: i64,
+    },
     /// `counted` is whether the model knows how many rows there are to reap.
     Reap {
         table: String,
@@ -44,18 +55,31 @@ pub struct Generator<'a> {
     rng: Rng,
     pub day: i64,
     pub in_transaction: bool,
-    /// A child that this transaction has written, and whose checks are deferred. No parent is written after it, since
-    /// the model would let an expired parent's actions take the new rows where the subject refuses.
-    unchecked: Option<&'a Table>,
+    /// The second half of a pair of statements that chance would seldom put together.
+    sequel: Option<Step>,
 }
 
 fn literal(value: Option<String>) -> String {
     value.map_or("NULL".into(), |text| format!("'{text}'"))
 }
 
+/// Hidden rows go after the live ones and before their actions, unless the condition reads the same table again.
+fn delete(table: &Table, condition: &str) -> Step {
+    let t = &table.name;
+    let sql = format!("DELETE FROM {t} WHERE {condition} RETURNING id, v");
+    // A partition's name begins with its table's.
+    let for_model = if table.tracks_hidden_rows() && !condition.contains(&format!("FROM {t}")) {
+        let erase = format!("erase('{t}', ARRAY(SELECT id FROM {t}_gone WHERE {condition}))");
+        format!("WITH live AS ({sql}) TABLE live UNION ALL SELECT 0, 0 WHERE {erase}")
+    } else {
+        sql.clone()
+    };
+    Step::Delete { sql, for_model }
+}
+
 impl<'a> Generator<'a> {
     pub fn new(schema: &'a Schema, rng: Rng) -> Self {
-        Self { schema, rng, day: 10, in_transaction: false, unchecked: None }
+        Self { schema, rng, day: 10, in_transaction: false, sequel: None }
     }
 
     /// A row must not expire between a write and its deferred check, which the model's deletion would cancel.
@@ -72,8 +96,12 @@ impl<'a> Generator<'a> {
     }
 
     pub fn step(&mut self) -> Step {
-        self.unchecked = self.unchecked.filter(|_| self.in_transaction);
-        if self.rng.u8(..if self.in_transaction { 5 } else { 30 }) == 0 {
+        if let Some(step) = self.sequel.take() {
+            return step;
+        }
+        let early_child = self.schema.tables.iter().position(Table::defers_reference);
+        let between_transactions = if early_child.is_some() { 8 } else { 30 };
+        if self.rng.u8(..if self.in_transaction { 5 } else { between_transactions }) == 0 {
             self.in_transaction = !self.in_transaction;
             let commands: &[&str] = match self.in_transaction {
                 true => &["BEGIN", "BEGIN", "BEGIN ISOLATION LEVEL REPEATABLE READ"],
@@ -81,19 +109,51 @@ impl<'a> Generator<'a> {
             };
             return Step::Write(pick(&mut self.rng, commands).into());
         }
-        let table = self.unchecked.unwrap_or_else(|| self.table());
-        self.unchecked = Some(table).filter(|table| table.reference.is_some() && table.defers());
+        if let Some(child) = early_child {
+            if self.in_transaction && self.rng.u8(..3) == 0 {
+                return self.child_before_parent(&self.schema.tables[child], &self.schema.tables[child - 1]);
+            }
+        }
+        let table = self.table();
         match self.rng.u8(..100) {
             0..=17 => self.read(),
             18..=49 => Step::Write(self.insert(table)),
             50..=55 => self.copy(table),
             56..=65 => Step::Write(self.merge(table)),
-            66..=89 => Step::Write(self.update(table)),
-            90..=91 if table.policy != Policy::None => {
+            66..=87 => Step::Write(self.update(table)),
+            88 if self.may_set_policy(table) => self.set_policy(table, &[0]),
+            89..=90 if table.policy != Policy::None => {
                 Step::Reap { table: table.name.clone(), counted: table.tracks_hidden_rows() }
             }
-            _ => Step::Write(format!("DELETE FROM {} WHERE {} RETURNING id, v", table.name, self.condition())),
+            _ => {
+                if self.may_set_policy(table) && self.rng.u8(..4) == 0 {
+                    self.sequel = Some(self.set_policy(table, &[1, 2, 4]));
+                }
+                let condition = self.condition();
+                delete(table, &condition)
+            }
         }
+    }
+
+    /// The model can bring back only the hidden rows that it keeps.
+    fn may_set_policy(&self, table: &Table) -> bool {
+        table.tracks_hidden_rows() && self.rows_may_expire()
+    }
+
+    fn set_policy(&mut self, table: &Table, slacks: &[i64]) -> Step {
+        let slack = pick(&mut self.rng, slacks);
+        Step::SetPolicy { table: table.name.clone(), call: table.policy.call(&table.name, slack).unwrap(), slack }
+    }
+
+    /// Writes a child whose check is deferred. Next its parent's key, which a hidden row may hold, is taken or deleted.
+    fn child_before_parent(&mut self, child: &Table, parent: &Table) -> Step {
+        let (id, key) = (self.id(), self.id());
+        self.sequel = Some(match self.rng.u8(..4) {
+            0 => delete(parent, &format!("id = {key}")),
+            _ => Step::Write(format!("INSERT INTO {} (id) VALUES ({key}) ON CONFLICT DO NOTHING", parent.name)),
+        });
+        let upsert = format!("VALUES ({id}, {key}) ON CONFLICT (id) DO UPDATE SET parent = {key}");
+        Step::Write(format!("INSERT INTO {} (id, parent) {upsert}", child.name))
     }
 
     fn table(&mut self) -> &'a Table {
@@ -120,6 +180,7 @@ impl<'a> Generator<'a> {
         match self.rng.u8(..6) {
             0 => format!("id BETWEEN {n} AND {n} + 2"),
             1 => format!("id IN (SELECT a FROM {other} WHERE id <= {n})"),
+            2 => format!("parent = {n}"),
             _ => format!("id = {n}"),
         }
     }
