@@ -51,7 +51,8 @@ const AUDIT: &str = "
 /// Inserts the logins that a query gives as `id, name`, each with a child.
 fn insert(rows: &str, fate: &str) -> String {
     format!(
-        "WITH new AS (INSERT INTO logins (id, name) {rows} RETURNING *), child AS (INSERT INTO grants SELECT id FROM new)
+        "WITH new AS (INSERT INTO logins (id, name) {rows} RETURNING *),
+              child AS (INSERT INTO grants SELECT id FROM new)
          INSERT INTO ledger SELECT id, version, _ts, '{fate}' FROM new"
     )
 }

@@ -140,7 +140,8 @@ DECLARE
     is_unchecked boolean;
 BEGIN
     IF expiry_cause() <> '' THEN
-        SELECT unchecked INTO is_unchecked FROM written WHERE (tab, id, xact) = (TG_ARGV[0], OLD.id, pg_current_xact_id());
+        SELECT unchecked INTO is_unchecked FROM written
+        WHERE (tab, id, xact) = (TG_ARGV[0], OLD.id, pg_current_xact_id());
         IF is_unchecked AND expiry_cause() = 'write' THEN
             PERFORM nextval('seen.unchecked_children');
             RAISE foreign_key_violation;
