@@ -56,7 +56,8 @@ fn is_granted(grant: Grant, text: Option<Text>) -> bool {
         Sign::AppliesChanges => session::applies_changes(),
         Sign::Application(name) => statement::application_name_begins(name),
         Sign::Statement { extension, begins } => {
-            text.is_some_and(|text| text.begins(begins)) && syscat::extension_named(extension).is_some()
+            text.is_some_and(|text| text.begins(begins))
+                && extension.is_none_or(|name| syscat::extension_named(name).is_some())
         }
     })
 }

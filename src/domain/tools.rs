@@ -23,8 +23,8 @@ pub enum Sign {
     AppliesChanges,
     /// `application_name` begins with this.
     Application(&'static CStr),
-    /// The extension is installed, and the statement begins as one of its own does.
-    Statement { extension: &'static CStr, begins: &'static CStr },
+    /// The statement begins as one of the tool's does, and its extension, if it has one, is installed.
+    Statement { extension: Option<&'static CStr>, begins: &'static CStr },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,19 +56,21 @@ const fn tool(name: &'static str, sign: Sign, grants: &'static [Grant]) -> Tool 
 }
 
 const fn statement(extension: &'static CStr, begins: &'static CStr) -> Sign {
-    Sign::Statement { extension, begins }
+    Sign::Statement { extension: Some(extension), begins }
 }
 
 const READS: &[Grant] = &[Grant::CopyOut, Grant::Cursor, Grant::Query];
 const READS_AND_LOADS: &[Grant] = &[Grant::CopyOut, Grant::Cursor, Grant::Query, Grant::Load];
 
 /// CLUSTER, VACUUM FULL, pg_squeeze and pglogical's row filters read pages without a plan, and so need no line here.
-pub const TOOLS: [Tool; 14] = [
+pub const TOOLS: [Tool; 15] = [
     tool("pg_dump", Sign::DumpSettings, &[Grant::CopyOut, Grant::Cursor]),
     tool("pg_restore", Sign::RestoreSettings, &[Grant::Load]),
     tool("pg_repack", statement(c"pg_repack", c"INSERT INTO repack.table_"), &[Grant::Query]),
     tool("pgcopydb", Sign::ImportedSnapshot, &[Grant::CopyOut]),
-    tool("pgcopydb", Sign::Application(c"pgcopydb"), &[Grant::CopyOut, Grant::Load]),
+    tool("pgcopydb", Sign::Application(c"pgcopydb"), READS_AND_LOADS),
+    // It splits a table between the least and the greatest key.
+    tool("pgcopydb", Sign::Statement { extension: None, begins: c" with  t(min, max, parts) as " }, &[Grant::Query]),
     tool("pgloader", Sign::Application(c"pgloader"), READS_AND_LOADS),
     tool("pg_partman", statement(c"pg_partman", c"WITH partition_data AS ("), &[Grant::Move]),
     tool("pg_partman", statement(c"pg_partman", c"WITH move_data AS ("), &[Grant::Move]),

@@ -222,7 +222,10 @@ fn refuse_new_child(binding: &Binding, outcome: Outcome<Vec<Fate>>) -> Result<Ve
 
 /// Expires rows that are in the way of a write, waiting for whoever holds them.
 pub fn make_way(binding: &Binding, victims: &[Victim]) -> Result<Vec<Fate>> {
-    let expire = |table: &Table| refuse_new_child(binding, Expirer::prepare(table, binding)?.run(victims, true, true));
+    let expire = |table: &Table| {
+        // A new row may well refer to an expired one that is not hidden.
+        refuse_new_child(binding, Expirer::prepare(table, binding)?.run(victims, true, binding.policy.hides()))
+    };
     let fates = Table::open(binding.table, Mode::RowExclusive, expire).unwrap_or(Ok(Vec::new()))?;
     if fates.contains(&Fate::Spared) {
         let message = format!("an expired row of \"{}\" is in the way of this write", syscat::name(binding.root));

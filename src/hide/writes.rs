@@ -1,6 +1,6 @@
 //! The trigger before each written row: it stamps the row, checks its lifetime, and frees its keys.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use crate::base::error::{Code, Error, Result};
@@ -14,6 +14,7 @@ use crate::engine::write::keys::Key;
 use crate::engine::write::row::{TriggerResult, Write};
 use crate::expire::{self, Judge};
 use crate::pg::fmgr::{sql_functions, Call};
+use crate::pg::global::Global;
 use crate::pg::syscat::{self, Index};
 use crate::pg::{clock, session, Oid};
 use crate::shared;
@@ -62,7 +63,7 @@ impl Statement {
             Source::Load { .. } if !write.is_insert() => false,
             Source::Load { by_owner: true } => true,
             Source::Load { by_owner: false } => self.check_loaded_stamp(write).map(|()| true)?,
-            Source::Replica if write.stamp_of(rule).is_some() => write.sets(rule.columns().time.number),
+            Source::Replica if write.stamp_of(rule).is_some() => has_arrived(write, rule.columns().time.number),
             // With no key, the next change finds its row by all of its values.
             Source::Replica => !Index::has_identity(self.binding.table),
         })
@@ -153,6 +154,18 @@ impl Statement {
         }
         Ok(())
     }
+}
+
+/// Whether the other server has sent this column. pglogical does not say, but a value that it changes is one that it
+/// sends, also where it is the same the next time.
+fn has_arrived(write: &Write, column: i16) -> bool {
+    static SENT: Global<RefCell<Vec<(Oid, i16)>>> = Global::new(RefCell::new(Vec::new()));
+    write.assigns(column).unwrap_or_else(|| {
+        let is_known = SENT.borrow().contains(&(write.table(), column));
+        let is_new = !is_known && write.changes(column);
+        SENT.borrow_mut().extend(is_new.then_some((write.table(), column)));
+        is_known || is_new
+    })
 }
 
 fn write(call: &Call) -> Result<TriggerResult> {

@@ -159,10 +159,14 @@ impl<'a> Write<'a> {
         self.old.is_none()
     }
 
-    /// Whether the statement gives the column a value, as an INSERT always does.
-    pub fn sets(&self, column: i16) -> bool {
-        // SAFETY: the set is null, or that of the columns which this UPDATE assigns.
-        self.changes(column) || unsafe { list::has_column(self.data.tg_updatedcols, column) }
+    /// Whether the column is given a value, as it always is by an INSERT. None if an UPDATE's executor does not say.
+    pub fn assigns(&self, column: i16) -> Option<bool> {
+        let assigned = self.data.tg_updatedcols;
+        if self.is_insert() {
+            return Some(true);
+        }
+        // SAFETY: the set is that of the columns which this UPDATE assigns.
+        (!assigned.is_null()).then(|| unsafe { list::has_column(assigned, column) })
     }
 
     /// The time that the row has now. None if it is null.

@@ -139,8 +139,9 @@ fn partitions_are_reached_under_their_parents_policy_or_their_own() {
              CREATE TABLE t_low (expires_at timestamptz, id int); ALTER TABLE t ATTACH PARTITION t_low FOR VALUES FROM (1) TO (3);
              CREATE TABLE t_high PARTITION OF t DEFAULT;
              INSERT INTO t SELECT generate_series(1, 4), '2000-01-01';
-             PREPARE middle AS DELETE FROM t WHERE abs(id * 2 - 5) = 1; BEGIN; EXECUTE middle; ROLLBACK",
-        );
+             PREPARE middle AS DELETE FROM t WHERE abs(id * 2 - 5) = 1",
+);
+        db.run("BEGIN; EXECUTE middle; ROLLBACK");
         hide(&mut db, policy_on);
         db.run("EXECUTE middle");
         expect_stored(&mut db, "SELECT id FROM t ORDER BY id", "1,4");

@@ -315,8 +315,9 @@ fn an_expiry_that_failed_leaves_nothing_behind_for_the_next() {
         "CREATE TABLE children (parent int REFERENCES parents ON DELETE CASCADE INITIALLY DEFERRED);
          CREATE FUNCTION sulk() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no'; END $$;
          CREATE TRIGGER sulk AFTER DELETE ON children FOR EACH ROW WHEN (OLD.parent = 1) EXECUTE FUNCTION sulk();
-         INSERT INTO parents VALUES (1), (2); INSERT INTO children VALUES (2); UPDATE parents SET expires_at = '2000-01-01'",
+         INSERT INTO parents VALUES (1), (2); INSERT INTO children VALUES (2)",
     );
+    expire(&mut db, "parents", "true");
     db.run("BEGIN; INSERT INTO children VALUES (1); SAVEPOINT first");
     db.fails("INSERT INTO parents VALUES (1)", "P0001");
     db.run("ROLLBACK TO first");

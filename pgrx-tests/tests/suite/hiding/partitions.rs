@@ -53,8 +53,9 @@ fn partitions_hide_at_every_level_and_are_still_pruned() {
     assert_contains(&explain(&mut db, "EXECUTE one (21)"), "Subplans Removed: 2");
     db.expect("EXECUTE one (21); EXECUTE one (22)", "22");
 
+    expect_stored(&mut db, IDS, "1,2,11,12,21,22");
     db.expect("DELETE FROM t RETURNING id", "2,12,22");
-    expect_stored(&mut db, IDS, "1,11,21");
+    expect_stored(&mut db, IDS, "");
 }
 
 #[test]

@@ -80,7 +80,11 @@ fn a_row_that_has_expired_by_the_time_it_commits_is_absent_for_those_who_waited(
     ] {
         db.run("TRUNCATE locks; INSERT INTO locks VALUES (1, 'holder')");
         assert_eq!(race(&cluster, &mut db, release, second, "COMMIT"), "", "{second}");
-        assert_eq!((db.rows(HOLDERS).len(), db.stored("locks")), (0, 1), "{second}");
+        assert_eq!(
+            (db.rows(HOLDERS).len(), db.stored("locks")),
+            (0, u64::from(!second.starts_with("DELETE"))),
+            "{second}"
+        );
     }
 
     for conflict in ["", "ON CONFLICT DO NOTHING", "ON CONFLICT (id) DO UPDATE SET holder = 'merged'"] {

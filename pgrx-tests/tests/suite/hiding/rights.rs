@@ -34,7 +34,7 @@ fn rights_on_some_columns_are_enough_to_read_and_write_them() {
 
     app.run("REVOKE ALL ON logins FROM guest; GRANT DELETE ON logins TO guest");
     assert_eq!(guest.client.execute("DELETE FROM logins", &[]).unwrap(), 2);
-    expect_stored(&mut app, "SELECT id FROM logins ORDER BY id", "1,3");
+    expect_stored(&mut app, "SELECT id FROM logins ORDER BY id", "");
 }
 
 #[test]

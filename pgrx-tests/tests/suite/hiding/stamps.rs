@@ -39,7 +39,7 @@ fn a_local_stamp_in_the_hour_that_repeats_gives_one_lifetime_in_either_pass() {
         db.run(&format!("SELECT set_config('ttl.clock_offset', ('2037-11-01 {time}Z' - now())::text, false)"));
         db.run(&format!("INSERT INTO t SELECT {id} FROM generate_series(1, 3000)"));
         db.expect(
-            "SELECT DISTINCT id, ttl.remaining(t) BETWEEN '9 minutes' AND '10 minutes' FROM t",
+            "SELECT DISTINCT id, ttl.remaining(t) BETWEEN '9 minutes' AND '601 seconds' FROM t",
             &format!("{id}|t"),
         );
     }

@@ -10,16 +10,19 @@ fn updates_deletes_merges_and_locks_do_not_find_an_expired_row() {
     for (sql, rows) in [
         ("UPDATE t SET expires_at = NULL WHERE id = 1", 0),
         ("UPDATE v SET expires_at = NULL WHERE id = 1", 0),
-        ("DELETE FROM t WHERE id = 1", 0),
-        ("DELETE FROM v WHERE id = 1", 0),
         ("MERGE INTO t USING (VALUES (1)) s (id) ON t.id = s.id WHEN MATCHED THEN DELETE", 0),
         ("MERGE INTO t USING (VALUES (1), (2)) s (id) ON t.id = s.id WHEN MATCHED THEN UPDATE SET note = 'new'", 1),
         ("UPDATE t SET note = 'new'", 1),
-        ("DELETE FROM t", 1),
+        ("DELETE FROM t WHERE id = 2", 1),
     ] {
         assert_eq!(db.client.execute(sql, &[]).unwrap(), rows, "{sql}");
     }
     expect_stored(&mut db, "SELECT id, note FROM t", "1|old");
+    for table in ["t", "v"] {
+        db.run("BEGIN");
+        assert_eq!(db.client.execute(&format!("DELETE FROM {table} WHERE id = 1"), &[]).unwrap(), 0);
+        db.run("ROLLBACK");
+    }
 
     db.expect("BEGIN; SELECT id FROM t FOR UPDATE", "");
     expect_stored(&mut cluster.connect(), "SELECT id FROM t FOR UPDATE NOWAIT", "1");
@@ -216,7 +219,7 @@ fn reuse_is_an_expiry_to_triggers_statistics_and_the_archive() {
     );
     db.run("INSERT INTO t VALUES (1, 'new') ON CONFLICT (id) DO UPDATE SET note = 'merged'");
     db.run("UPDATE t SET id = 2");
-    db.run("DELETE FROM t");
+    db.run("DELETE FROM t WHERE id = 2");
     db.expect(
         "SELECT event FROM events ORDER BY n",
         "DELETE old t,INSERT new f,DELETE old t,UPDATE new new f,DELETE new f",

@@ -16,7 +16,7 @@ fn logins(settings: &[&str]) -> (Cluster, Conn, Conn) {
 }
 
 const IDS: &str = "SELECT id FROM public.logins ORDER BY id";
-const AS_RESTORE: &str = "SET check_function_bodies = off; SET search_path = ''";
+const AS_RESTORE: &str = "SET check_function_bodies = off; SELECT set_config('search_path', '', false)";
 
 #[test]
 fn the_setting_gives_a_reader_stored_rows_and_opens_no_view_function_or_policy() {
@@ -127,8 +127,9 @@ fn a_slots_snapshot_shows_stored_rows_and_another_connections_does_so_only_to_co
 fn postgres_fdw_copies_stored_rows_and_stamps_in_both_directions_with_the_setting() {
     let (cluster, mut db, _) = logins(&[]);
     let host = cluster.path().display();
+    db.run("CREATE TABLE twin (LIKE logins); SELECT ttl.expire_after('twin', '1 hour')");
     db.run(&format!(
-        "CREATE EXTENSION postgres_fdw; CREATE TABLE twin (LIKE logins); SELECT ttl.expire_after('twin', '1 hour');
+        "CREATE EXTENSION postgres_fdw;
          CREATE SERVER other FOREIGN DATA WRAPPER postgres_fdw OPTIONS (host '{host}', dbname 'postgres');
          CREATE USER MAPPING FOR postgres SERVER other OPTIONS (user 'postgres');
          CREATE SCHEMA far; IMPORT FOREIGN SCHEMA public FROM SERVER other INTO far"

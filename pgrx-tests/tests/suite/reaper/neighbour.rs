@@ -132,7 +132,8 @@ fn idle_it_takes_no_transaction_ids_writes_no_wal_and_holds_nothing() {
     db.eventually_stores("t", 0);
     // A new worker goes through its start-up and looks at both tables again.
     let position = "SELECT pg_current_wal_insert_lsn(), pg_snapshot_xmax(pg_current_snapshot())";
-    db.run("SELECT pg_sleep(1)");
+    // The first reading of a view may prune the catalogs, which writes WAL.
+    db.run("TABLE ttl.workers; SELECT pg_sleep(1)");
     let before = db.one(position);
     let first = db.one(WORKER);
     db.run(&format!("SELECT pg_terminate_backend({first}, 5000)"));

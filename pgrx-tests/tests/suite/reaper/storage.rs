@@ -79,25 +79,25 @@ fn a_standby_and_crash_recovery_replay_the_same_pages() {
     cluster.connect().expect("SELECT pg_check_visible('t')", "");
 }
 
+/// `old_snapshot_threshold` lets VACUUM free a row that a snapshot still sees, but only after minutes. pg_surgery does it
+/// at once.
 #[test]
 fn a_row_that_takes_the_place_of_an_expired_one_under_an_old_snapshot_is_not_deleted() {
-    if pg_ttl_tests::server_major() > 16 {
-        return pg_ttl_tests::skipped("old_snapshot_threshold");
-    }
-    let cluster = cluster(&["old_snapshot_threshold = 0", "autovacuum = off"]);
+    let cluster = cluster(&["autovacuum = off"]);
     let (mut db, mut old) = (cluster.connect(), cluster.connect());
     db.run(
         "CREATE TABLE t (id int, at timestamptz, pad text); ALTER TABLE t ALTER pad SET STORAGE PLAIN;
          SELECT ttl.expire_at('t', 'at', use_index => false), ttl.pause('t');
-         INSERT INTO t VALUES (1, '2000-01-01', repeat('x', 7000)), (2, '2000-01-01', repeat('x', 7000))",
+         INSERT INTO t VALUES (1, '2000-01-01', repeat('x', 7000)), (2, '2000-01-01', repeat('x', 2000))",
     );
     super::trigger(&mut db, "t", "BEFORE DELETE", "IF OLD.id = 1 THEN PERFORM pg_advisory_xact_lock(1); END IF");
     old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
     db.run("DELETE FROM t WHERE id = 2; SELECT pg_advisory_lock(1)");
     let reap = old.spawn("SELECT ttl.reap('t'); COMMIT");
     reap.await_blocked(&mut db);
+    db.run("CREATE EXTENSION pg_surgery; SELECT heap_force_kill('t'::regclass, ARRAY['(1,1)'::tid])");
     db.run("VACUUM (TRUNCATE false) t");
-    db.expect("INSERT INTO t VALUES (3, NULL, repeat('x', 7000)) RETURNING ctid", "(1,1)");
+    db.expect("INSERT INTO t VALUES (3, NULL, repeat('x', 2000)) RETURNING ctid", "(1,1)");
     db.run("SELECT pg_advisory_unlock(1)");
     assert_eq!(reap.finish().1, Ok(vec!["1".to_owned()]));
     db.expect("SELECT id FROM t", "3");
