@@ -149,7 +149,9 @@ impl Statement {
         }
         self.check_lifetime(write)?;
         // The server would wait for a key only after this trigger, and the row could be born expired.
-        if (self.frees_keys || stamps && !policy.rule.is_off()) && self.clear_keys(write)? && stamps {
+        let probes = self.frees_keys || (stamps && !policy.rule.is_off());
+        let took_long = probes && self.clear_keys(write)?;
+        if took_long && stamps {
             write.stamp(rule, now::wall());
         }
         Ok(())

@@ -103,7 +103,6 @@ impl Pass {
     }
 
     /// Reads on until it has `most` expired rows that `skip` lets through, or until `deadline`.
-
     pub fn advance(
         &mut self,
         reader: &mut BlockReader,

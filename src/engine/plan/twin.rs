@@ -37,12 +37,13 @@ pub(super) unsafe fn is_needless(delete: *mut Query) -> bool {
         pg_sys::pull_varattnos(from.quals, (*delete).resultRelation as u32, &mut read);
         Column::all(target.relid).iter().any(|column| column.is_virtual && list::has_column(read, column.number))
     };
+    let can_fail =
+        || pg_sys::contain_leaked_vars(from.quals) || (compat::HAS_VIRTUAL_COLUMNS && reads_virtual_column());
     list::pointers::<Node>(from.fromlist).len() == 1
         && !(*delete).hasSubLinks
         && target.securityQuals.is_null()
-        && !pg_sys::contain_leaked_vars(from.quals)
         && !pg_sys::contain_volatile_functions(from.quals)
-        && !(compat::HAS_VIRTUAL_COLUMNS && reads_virtual_column())
+        && !can_fail()
 }
 
 /// What a query tree reads, at any depth.

@@ -14,7 +14,7 @@ use std::io::Write;
 use std::time::Instant;
 
 use fastrand::Rng;
-use pg_ttl_tests::Conn;
+use pg_ttl_tests::{heavy, Conn};
 
 use super::{copy_in, expect_stored, sqlstate, start};
 use schema::Schema;
@@ -178,6 +178,7 @@ fn from_environment(name: &str, default: u64) -> u64 {
 
 #[test]
 fn random_statements_agree_with_a_database_that_really_deletes() {
+    let _load = heavy();
     let statements = from_environment("PG_TTL_MODEL_STATEMENTS", QUICK_RUN);
     let seed = from_environment("PG_TTL_SEED", 1);
     let (cluster, mut subject) = start();
