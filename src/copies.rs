@@ -30,7 +30,7 @@ enum Snapshot {
     OfSlot,
 }
 
-/// This transaction's.
+/// Where this transaction's snapshot is from.
 static SNAPSHOT: Global<Cell<Snapshot>> = Global::new(Cell::new(Snapshot::Own));
 
 /// Runs SET TRANSACTION SNAPSHOT. `exporter` is the process whose snapshot it names.
@@ -71,6 +71,11 @@ pub fn reads_stored_rows(text: Option<Text>) -> bool {
         statement::Kind::Other => is_granted(Grant::Query, text),
     };
     granted && statement::is_clients_own()
+}
+
+/// A grant on some columns is not enough for pg_dump. A replication connection can read every page.
+pub fn may_copy(table: Oid) -> bool {
+    identity::may_read_whole(table) || session::is_replication_connection()
 }
 
 /// Whether a statement that deletes and inserts is a tool's that moves rows. That counts only with `owns`.
@@ -146,7 +151,7 @@ pub enum Source {
 /// `call` is the write trigger's.
 pub fn source_of(call: &Call, binding: &Binding) -> Source {
     let stamp = binding.policy.stamps().then(|| binding.rule.columns().time.name.as_str());
-    if running::is_referential_action(call) {
+    if running::is_updating_action(call) {
         Source::Action
     } else if is_granted(Grant::Replicate, None) && session::trigger_depth() == 1 {
         Source::Replica

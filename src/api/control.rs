@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::{check_not_inherited, check_owner, owned_table, policy_to_change, table_to_change};
 use crate::base::error::{rows, Code, Error, Result};
-use crate::base::plain::Text;
+use crate::base::plain::FixedText;
 use crate::base::time::SECOND;
 use crate::catalog::{archive, family, health, pglogical, status, triggers, Binding, Extension};
 use crate::domain::status::{Action, Pause};
@@ -16,7 +16,7 @@ use crate::policy::change::{announce_return, lock_tables};
 use crate::policy::setup;
 use crate::reaper;
 use crate::shared;
-use crate::shared::table::{self, Counters, Tally};
+use crate::shared::table::{self, Counters, ReapProgress};
 
 fn disable(call: &Call) -> Result<()> {
     let (table, extension) = (table_to_change(call)?, Extension::require_installed()?);
@@ -77,15 +77,16 @@ fn reap(call: &Call) -> Result<u64> {
     check_owner(Binding::require(table)?.root)?;
 
     let started_at = clock::wall();
-    let tally = Cell::new(Tally { started_at, failed: true, ..Tally::default() });
-    let publish = || table::update(root, |entry| entry.reap = tally.get());
+    let progress = Cell::new(ReapProgress { started_at, failed: true, ..ReapProgress::default() });
+    let publish = || table::update(root, |entry| entry.reap = progress.get());
+    // This may fail with the entry locked, so it comes before the guard.
+    publish();
     let _finish = Finally(|| {
-        table::update_existing(root, |entry| entry.reap = Tally { finished_at: clock::wall(), ..tally.get() })
+        table::update_existing(root, |entry| entry.reap = ReapProgress { finished_at: clock::wall(), ..progress.get() })
     });
     let mut reported_at = started_at;
-    publish();
     let outcome = reaper::at_once::reap(&leaves, most, |done| {
-        tally.set(Tally { done, ..tally.get() });
+        progress.set(ReapProgress { done, ..progress.get() });
         publish();
         if clock::wall() - reported_at >= SECOND {
             reported_at = clock::wall();
@@ -96,7 +97,7 @@ fn reap(call: &Call) -> Result<u64> {
             )));
         }
     })?;
-    tally.set(Tally { failed: false, ..tally.get() });
+    progress.set(ReapProgress { failed: false, ..progress.get() });
     if let Some(cause) = outcome.cause {
         error::warn(
             Error::note(format!(
@@ -123,7 +124,9 @@ fn reset_stats(call: &Call) -> Result<()> {
             .collect(),
     };
     for root in roots {
-        table::update_existing(root, |entry| (entry.counters, entry.last_error) = (Counters::default(), Text::new("")));
+        table::update_existing(root, |entry| {
+            (entry.counters, entry.last_error) = (Counters::default(), FixedText::new(""))
+        });
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use crate::catalog::Binding;
 use crate::domain::rule::has_expired;
 use crate::engine::expiry::owner;
 use crate::engine::now;
-use crate::engine::rule::CallRule;
+use crate::engine::rule::{CallRule, Signature};
 use crate::expire::Judge;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::syscat::Class;
@@ -50,7 +50,8 @@ fn remaining(call: &Call) -> Result<Option<Span>> {
 
 /// `(rule, columns...)`: the key of an expiry index.
 fn expiry(call: &Call) -> Result<Option<Micros>> {
-    Ok(Some(CallRule::of(call, 0, 1, |reader| reader.check())?.expiry()).filter(|&expiry| expiry != NEVER))
+    Ok(Some(CallRule::of(call, Signature::INDEX_KEY, |reader| reader.check())?.expiry())
+        .filter(|&expiry| expiry != NEVER))
 }
 
 sql_functions!(now, in_expiry, is_visible, is_expired, expires_at, remaining, expiry);

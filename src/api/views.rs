@@ -111,7 +111,7 @@ fn operations_of(call: &Call) -> Result<()> {
         let action = if is_index { "index" } else { "count" };
         push_operation(&result, action, state, operation, done, Some(done.max(operation.rows)));
     }
-    let table::Tally { started_at, finished_at, failed, done } = entry.reap;
+    let table::ReapProgress { started_at, finished_at, failed, done } = entry.reap;
     if started_at != 0 {
         let finished_at = (finished_at != 0).then_some(finished_at);
         let state = finished_at.map_or("running", |_| if failed { "failed" } else { "done" });

@@ -39,14 +39,14 @@ pub fn zeroed<T: Plain>() -> T {
     unsafe { std::mem::zeroed() }
 }
 
-/// Text cut to fit in `N` bytes.
+/// FixedText cut to fit in `N` bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Text<const N: usize>([u8; N]);
+pub struct FixedText<const N: usize>([u8; N]);
 
 // SAFETY: it holds bytes alone.
-unsafe impl<const N: usize> Plain for Text<N> {}
+unsafe impl<const N: usize> Plain for FixedText<N> {}
 
-impl<const N: usize> Text<N> {
+impl<const N: usize> FixedText<N> {
     pub fn new(text: &str) -> Self {
         let mut bytes = [0; N];
         let length = text.floor_char_boundary(N);

@@ -13,7 +13,7 @@ use crate::domain::rule::Rule;
 use crate::domain::status::{Baseline, Hold};
 use crate::engine::find::btree::ExpiryIndex;
 use crate::engine::rule::RowRule;
-use crate::engine::write::keys::Key;
+use crate::engine::write::keys::UniqueKey;
 use crate::pg::global::Global;
 use crate::pg::syscat::{self, Class, Column, Index, Leading, Trigger};
 use crate::pg::{text, Oid};
@@ -26,7 +26,7 @@ pub struct Binding {
     pub rule: Rc<RowRule>,
     /// Whether the trigger that stamps rows and frees keys is in working order.
     pub has_write_trigger: bool,
-    pub keys: OnceCell<Vec<Key>>,
+    pub keys: OnceCell<Vec<UniqueKey>>,
     pub extension: Extension,
     index: OnceCell<Option<ExpiryIndex>>,
     hold: OnceCell<Option<Hold>>,

@@ -101,12 +101,10 @@ impl Extension {
         let oid = syscat::extension_named(c"pg_ttl")?;
         let members = syscat::c_functions_of_extension(oid);
         let find = |symbol: &str| members.iter().find(|member| member.0 == symbol).map(|member| member.1);
-        let relation = |name| syscat::relation_named(SCHEMA, name);
+        let store = |name| syscat::relation_named(SCHEMA, name).map(|relation| Store { relation });
         Some(Self {
             oid,
-            statuses: relation("_status")
-                .zip(relation("_status_key"))
-                .map(|(relation, index)| Store { relation, index }),
+            statuses: store("_status"),
             policy_trigger: find("pg_ttl_policy")?,
             write_trigger: find("pg_ttl_write").unwrap_or(Oid::INVALID),
             expiry: find("pg_ttl_expiry").unwrap_or(Oid::INVALID),

@@ -4,7 +4,7 @@ use super::{family, pglogical, Extension};
 use crate::domain::status::{Pause, Status};
 use crate::pg::error::OrRaise;
 use crate::pg::lock::Mode;
-use crate::pg::store::Store;
+use crate::pg::store::Keys;
 use crate::pg::{clock, lock, Oid};
 use crate::shared;
 
@@ -23,7 +23,7 @@ fn parse(text: &str) -> Status {
 /// As it is stored.
 pub fn stored(extension: Extension, root: Oid) -> Status {
     match extension.statuses {
-        Some(store) => store.get(root).map_or_else(Status::restored, |text| parse(&text)),
+        Some(store) => store.select(Keys::Only(root)).pop().map_or_else(Status::restored, |(_, text)| parse(&text)),
         None => unreadable("ttl._status is missing"),
     }
 }
@@ -43,7 +43,7 @@ pub fn is_overtaken(status: &Status, subscriptions: &[u32]) -> bool {
 
 /// As they are stored. Those of restored policies are not among them.
 pub fn all(extension: Extension) -> impl Iterator<Item = (Oid, Status)> {
-    extension.statuses.into_iter().flat_map(Store::all).map(|(root, text)| (root, parse(&text)))
+    extension.statuses.into_iter().flat_map(|store| store.select(Keys::All)).map(|(root, text)| (root, parse(&text)))
 }
 
 /// Whoever changes a policy or its status holds this. The policy is locked before its table, so that two callers do not
@@ -69,14 +69,15 @@ pub fn update<R>(extension: Extension, root: Oid, change: impl FnOnce(&mut Statu
         family::invalidate(root);
     }
     let store = extension.statuses.ok_or_else(Extension::damaged).or_raise();
-    store.put(root, Some(&serde_json::to_string(&status).expect("a status is plain data")));
+    store.remove(root);
+    store.insert(&[&root, &serde_json::to_string(&status).expect("a status is plain data")]);
     shared::commit::announce_roster();
     result
 }
 
 /// For a policy that is going, with its table or alone. Either takes the table's strongest lock.
 pub fn remove(extension: Extension, root: Oid) {
-    extension.statuses.inspect(|store| store.put(root, None));
+    extension.statuses.inspect(|store| store.remove(root));
     shared::commit::forget_table(root);
     shared::commit::announce_roster();
 }

@@ -26,7 +26,7 @@ pub fn is_our_ddl() -> bool {
 pub fn run_ddl(table: Oid, statement: &str) {
     let caller = identity::current_role();
     let owner = Class::of(table).map(|class| class.owner).filter(|&owner| !identity::covers(caller, owner));
-    as_our_ddl(|| identity::as_plain(owner.unwrap_or(caller), || sql::run(statement)));
+    as_our_ddl(|| identity::for_own_sql(owner.unwrap_or(caller), || sql::run(statement)));
 }
 
 pub fn as_our_ddl<R>(work: impl FnOnce() -> R) {

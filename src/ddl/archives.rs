@@ -2,7 +2,7 @@
 
 use super::events::ColumnChange;
 use crate::base::error::{Code, Error, Result};
-use crate::catalog::{archive, status, triggers, Binding, Extension};
+use crate::catalog::{archive, family, status, triggers, Binding, Extension};
 use crate::domain::options::TableName;
 use crate::domain::policy::Policy;
 use crate::pg::syscat::{self, Class, Column, Trigger};
@@ -77,6 +77,12 @@ pub fn follow_columns(extension: Extension, changes: &[ColumnChange]) -> Result<
         };
         for change in changes.iter().filter(|change| is_source(change.table)) {
             match &change.old_name {
+                // Routes go by name, and inheritance children may have columns of the same name.
+                Some(old) if family::members(root).into_iter().any(|member| Column::named(member, old).is_some()) => {
+                    if name_now(change).is_some() {
+                        return Err(shared_name(root, old));
+                    }
+                }
                 Some(old) => edit(extension, root, |policy| {
                     policy.archive_columns.follow_column(
                         old,
@@ -115,4 +121,10 @@ fn in_use(root: Oid, archive: Oid, column: &str, sender: &str) -> Error {
     let [root, archive] = [root, archive].map(syscat::name);
     Error::new(Code::DEPENDED_ON, format!("column \"{column}\" of \"{archive}\" archives expired rows of \"{root}\""))
         .hint(format!("Drop column \"{sender}\" of \"{root}\" first, or remove the archive with ttl.reset()."))
+}
+
+fn shared_name(root: Oid, column: &str) -> Error {
+    let root = syscat::name(root);
+    Error::new(Code::DEPENDED_ON, format!("several tables under \"{root}\" archive a column \"{column}\""))
+        .hint("Remove the archive with ttl.reset(), rename the column, and set the archive again.")
 }

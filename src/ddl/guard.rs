@@ -31,7 +31,7 @@ pub fn take_over_restored_schema() {
         let is_superusers = format!(
             "SELECT 1 FROM pg_namespace, pg_roles r WHERE nspname = '{SCHEMA}' AND r.oid = nspowner AND rolsuper"
         );
-        identity::as_plain(identity::current_role(), || {
+        identity::for_own_sql(identity::current_role(), || {
             sql::run(&is_superusers).is_empty().then(|| sql::run(&statement))
         });
     }

@@ -10,7 +10,7 @@ use super::foreign_keys::actions;
 use super::{now, running};
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
-use crate::pg::list;
+use crate::pg::{hook, list};
 
 type Start = unsafe extern "C-unwind" fn(*mut QueryDesc, c_int);
 type Finish = unsafe extern "C-unwind" fn(*mut QueryDesc);
@@ -19,10 +19,10 @@ static NEXT_START: Global<Cell<Start>> = Global::new(Cell::new(ffi::standard_Exe
 static NEXT_FINISH: Global<Cell<Finish>> = Global::new(Cell::new(ffi::standard_ExecutorFinish));
 
 pub fn install() {
-    // SAFETY: runs once, while the library loads.
+    // SAFETY: these are the server's hooks, each with its own chain.
     unsafe {
-        NEXT_START.set((&raw mut pg_sys::ExecutorStart_hook).replace(Some(start)).unwrap_or(NEXT_START.get()));
-        NEXT_FINISH.set((&raw mut pg_sys::ExecutorFinish_hook).replace(Some(finish)).unwrap_or(NEXT_FINISH.get()));
+        hook::chain(&raw mut pg_sys::ExecutorStart_hook, start, |next| NEXT_START.set(next));
+        hook::chain(&raw mut pg_sys::ExecutorFinish_hook, finish, |next| NEXT_FINISH.set(next));
     }
 }
 
@@ -59,8 +59,7 @@ unsafe extern "C-unwind" fn finish(query: *mut QueryDesc) {
         let estate = (*query).estate;
         running::run_tasks(query);
         frame::while_firing(estate, false, || guarded(|| NEXT_FINISH.get()(query)));
-        // A data-modifying CTE that nothing has read to its end runs in there.
-        running::run_tasks(query);
+
         if let Some(firing) = actions::firing_executor(estate) {
             actions::finished(estate, firing);
         }

@@ -1,10 +1,11 @@
 //! Runs a DELETE's twin (`plan::twin`), to learn which hidden rows its condition matches.
 //!
 //! The twin runs once for all of them, with the DELETE's snapshot and parameters, in a subtransaction that is always
-//! rolled back. If it fails it runs once for each hidden row that the DELETE meets, and a row on which it fails again
-//! is no match. So it does for a version that EvalPlanQual has fetched, which the DELETE's snapshot cannot see.
+//! rolled back. If it fails it runs for ever smaller ranges of places around the row in question, and a row on which it
+//! fails alone is no match. It also runs alone for a version that EvalPlanQual has fetched, which the DELETE's snapshot
+//! cannot see.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 use std::rc::Rc;
@@ -12,20 +13,52 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self, CmdType, CommonTableExpr, CteScanState, Datum, Oid, Query, QueryDesc, QueryEnvironment};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::plan::twin::Twin;
+use super::plan::twin::{self, Twin};
+use super::rule::Signature;
 use super::running;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::base::time::{Micros, SECOND};
 use crate::pg::datum::FromSql;
 use crate::pg::fmgr::Call;
+use crate::pg::global::{Finally, Global};
 use crate::pg::memory::{self, Scratch};
 use crate::pg::tuple::{Row, Tid};
-use crate::pg::{error, guc, list, plan, syscat, xact};
+use crate::pg::{clock, error, guc, identity, list, plan, syscat, xact};
+
+/// How long one statement goes on with runs that fail.
+const PATIENCE: Micros = SECOND;
 
 type Rows = FxHashSet<(Oid, Tid)>;
 
-/// For each twin of a statement that has been run: its rows, or None if it failed.
+/// The places in a table that differ from `first` in their last `bits` only.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Places {
+    table: Oid,
+    first: Tid,
+    bits: u8,
+}
+
+/// A twin's number, and what it is limited to.
+type Run = (usize, Option<Places>);
+
+/// The runs of a statement's twins.
 #[derive(Default)]
-struct Known(RefCell<FxHashMap<usize, Option<Rc<Rows>>>>);
+struct Runs {
+    /// None for a run that failed.
+    results: RefCell<FxHashMap<Run, Option<Rc<Rows>>>>,
+    failing_time: Cell<Micros>,
+}
+
+/// While a twin runs: its table, and whether a function that it calls has read that table.
+static WATCHED: Global<Cell<Option<(Oid, bool)>>> = Global::new(Cell::new(None));
+
+/// An application's scan of a table with hidden rows has found its first row.
+#[inline]
+pub fn note_scan(table: Oid) {
+    if let Some((target, false)) = WATCHED.get() {
+        WATCHED.set(Some((target, twin::is_same_family(table, target))));
+    }
+}
 
 /// `call` is that of the qual on the DELETE's scan, and `row` the row that it is being asked about.
 pub fn contains(call: &Call, row: &Row) -> Result<bool> {
@@ -34,21 +67,47 @@ pub fn contains(call: &Call, row: &Row) -> Result<bool> {
     // SAFETY: the query is running, since it makes the call. Node types are checked.
     unsafe {
         let query = running::query_of(call).ok_or_else(unknown)?;
-        let place = call.expression().and_then(|call| list::pointers::<pg_sys::Node>(call.args).nth(3));
+        let place = call.expression().and_then(|call| list::pointers::<pg_sys::Node>(call.args).nth(Signature::PLACE));
         let place =
             place.and_then(|node| list::node_as::<pg_sys::Var>(node, pg_sys::NodeTag::T_Var)).ok_or_else(unknown)?;
         let twin = Twin::in_plan((*query).plannedstmt, place.varno as usize).ok_or_else(unknown)?;
 
+        let around = |bits| Places { table: wanted.0, first: Tid(wanted.1 .0 >> bits << bits), bits };
         if call.context() != (*(*query).estate).es_query_cxt {
-            let rows = xact::with_latest_snapshot(|| run(query, twin, Some(wanted), xact::active_snapshot()))?;
+            let rows = xact::with_latest_snapshot(|| run(query, twin, Some(around(0)), xact::active_snapshot()))?;
             return Ok(rows.is_some_and(|rows| rows.contains(&wanted)));
         }
-        let known = running::shared_state::<Known>(call);
-        let all = known.0.borrow().get(&twin.number()).cloned();
-        let all = all.map_or_else(|| run(query, twin, None, (*query).snapshot), Ok)?;
-        known.0.borrow_mut().insert(twin.number(), all.clone());
-        let rows = if all.is_some() { all } else { run(query, twin, Some(wanted), (*query).snapshot)? };
-        Ok(rows.is_some_and(|rows| rows.contains(&wanted)))
+        let runs = running::shared_state::<Runs>(call);
+        // Everything, 256 blocks, 16 blocks, one block, the row.
+        for places in [None].into_iter().chain([24, 20, 16, 0].map(|bits| Some(around(bits)))) {
+            if let Some(rows) = runs.result(query, twin, places)? {
+                return Ok(rows.contains(&wanted));
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Runs {
+    unsafe fn result(&self, delete: *mut QueryDesc, twin: Twin, places: Option<Places>) -> Result<Option<Rc<Rows>>> {
+        let known = self.results.borrow().get(&(twin.number(), places)).cloned();
+        if known.is_some() || self.failing_time.get() > PATIENCE {
+            return Ok(known.flatten());
+        }
+        let started = clock::wall();
+        let rows = run(delete, twin, places, (*delete).snapshot)?;
+        self.results.borrow_mut().insert((twin.number(), places), rows.clone());
+        if rows.is_none() && places.is_some() {
+            self.failing_time.set(self.failing_time.get() + clock::wall() - started);
+        }
+        if self.failing_time.get() > PATIENCE {
+            let table = syscat::name(twin.table);
+            error::warn(
+                Error::note(format!("this DELETE may leave hidden rows of \"{table}\" that its condition matches"))
+                    .detail("The condition fails on too many others."),
+            );
+        }
+        Ok(rows)
     }
 }
 
@@ -56,9 +115,13 @@ pub fn contains(call: &Call, row: &Row) -> Result<bool> {
 unsafe fn run(
     delete: *mut QueryDesc,
     twin: Twin,
-    only: Option<(Oid, Tid)>,
+    only: Option<Places>,
     snapshot: pg_sys::Snapshot,
 ) -> Result<Option<Rc<Rows>>> {
+    // Only a role that could dump the hidden rows gets to run its own code on them.
+    if !identity::may_read_whole(twin.table) && twin.has_users_code() {
+        return Ok(Some(Rc::default()));
+    }
     Scratch::with(|scratch| {
         scratch.run(|| {
             let inner = pg_sys::copyObjectImpl(twin.query.cast()).cast::<Query>();
@@ -68,24 +131,35 @@ unsafe fn run(
             );
             (*list::pointers::<pg_sys::RangeTblEntry>((*outer).rtable).next().expect("the subquery")).subquery = inner;
             (*outer).cteList = pg_sys::copyObjectImpl(twin.outer_ctes.cast()).cast();
-            if let Some(row) = only {
-                restrict(inner, row);
+            if let Some(places) = only {
+                restrict(inner, places);
             }
 
             let environment = if (*delete).queryEnv.is_null() { pg_sys::create_queryEnv() } else { (*delete).queryEnv };
             let ctes = [outer, inner].into_iter().flat_map(|query| list::pointers::<CommonTableExpr>((*query).cteList));
-            let lent: Vec<CString> = ctes.filter_map(|cte| lend_rows(delete, &mut *cte, environment)).collect();
+            // The environment may be the caller's, which outlasts an error here.
+            let lent = RefCell::new(Vec::<CString>::new());
+            let _take_back =
+                Finally(|| lent.take().iter().for_each(|name| pg_sys::unregister_ENR(environment, name.as_ptr())));
+            for cte in ctes {
+                let name = lend_rows(delete, &mut *cte, environment);
+                lent.borrow_mut().extend(name.clone());
+                if let Some(name) = name {
+                    let select = CString::new([b"TABLE ", name.to_bytes()].concat()).expect("it has no NUL");
+                    (*cte).ctequery = plan::analyze(&select, environment).cast();
+                }
+            }
             let mut rows = Rows::default();
-            let outcome = xact::trial(|| {
-                guc::with(&[(c"client_min_messages", "error")], || {
-                    plan::select(outer, snapshot, (*delete).params, environment, |values| {
-                        rows.insert((Oid::from_sql(values[0]), Tid::from_sql(values[1])));
-                    })
-                })
-            });
-            lent.iter().for_each(|name| pg_sys::unregister_ENR(environment, name.as_ptr()));
-            match outcome {
-                Ok(()) => Ok(Some(Rc::new(rows))),
+            let select = || {
+                plan::select(outer, snapshot, (*delete).params, environment, |values| {
+                    rows.insert((Oid::from_sql(values[0]), Tid::from_sql(values[1])));
+                });
+                WATCHED.get() == Some((twin.table, true))
+            };
+            let quietly = || guc::with(&[(c"client_min_messages", "error")], select);
+            match xact::trial(|| WATCHED.during(Some((twin.table, false)), quietly)) {
+                Ok(true) => Ok(Some(Rc::default())),
+                Ok(false) => Ok(Some(Rc::new(rows))),
                 Err(failure) if failure.code.is_about_data() => Ok(None),
                 Err(failure) => Err(failure),
             }
@@ -93,21 +167,20 @@ unsafe fn run(
     })
 }
 
-/// Puts `ctid = ... AND tableoid = ...` before the condition.
-unsafe fn restrict(query: *mut Query, (table, place): (Oid, Tid)) {
-    let pointer = pg_sys::palloc(size_of::<pg_sys::ItemPointerData>()).cast::<pg_sys::ItemPointerData>();
-    pointer.write(place.pointer());
-    let values = [
-        (
-            syscat::equality_operator(pg_sys::OIDOID),
-            pg_sys::makeConst(pg_sys::OIDOID, -1, Oid::INVALID, 4, table.into(), false, true),
-        ),
-        (
-            syscat::equality_operator(pg_sys::TIDOID),
-            pg_sys::makeConst(pg_sys::TIDOID, -1, Oid::INVALID, 6, Datum::from(pointer), false, false),
-        ),
-    ];
-    for (column, (operator, value)) in list::pointers::<pg_sys::TargetEntry>((*query).targetList).zip(values) {
+/// Puts `ctid BETWEEN ... AND tableoid = ...` before the condition.
+unsafe fn restrict(query: *mut Query, Places { table, first, bits }: Places) {
+    let place = |place: Tid| {
+        let pointer = pg_sys::palloc(size_of::<pg_sys::ItemPointerData>()).cast::<pg_sys::ItemPointerData>();
+        pointer.write(place.pointer());
+        pg_sys::makeConst(pg_sys::TIDOID, -1, Oid::INVALID, 6, Datum::from(pointer), false, false)
+    };
+    let columns: Vec<_> = list::pointers::<pg_sys::TargetEntry>((*query).targetList).collect();
+    let table = pg_sys::makeConst(pg_sys::OIDOID, -1, Oid::INVALID, 4, table.into(), false, true);
+    for (column, operator, value) in [
+        (columns[0], syscat::equality_operator(pg_sys::OIDOID), table),
+        (columns[1], pg_sys::TIDGreaterEqOperator.into(), place(first)),
+        (columns[1], pg_sys::TIDLessEqOperator.into(), place(Tid(first.0 + (1 << bits) - 1))),
+    ] {
         let column = pg_sys::copyObjectImpl((*column).expr.cast()).cast();
         let test =
             pg_sys::make_opclause(operator, pg_sys::BOOLOID, false, column, value.cast(), Oid::INVALID, Oid::INVALID);
@@ -148,8 +221,6 @@ unsafe fn lend_rows(
     (*relation).reldata = store.cast();
     // The list of names belongs to the environment, which may be the caller's.
     memory::within(estate.es_query_cxt, || pg_sys::register_ENR(environment, relation));
-    let select = CString::new(format!("TABLE pg_ttl_cte_{parameter}")).expect("it has no NUL");
-    cte.ctequery = plan::analyze(&select, environment).cast();
     Some(name)
 }
 

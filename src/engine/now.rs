@@ -13,7 +13,7 @@ use crate::base::time::{Micros, Span};
 use crate::pg::ffi::{self, entry_point};
 use crate::pg::global::{Finally, Global};
 use crate::pg::guc::{self, GucContext, GucRegistry, GucSetting};
-use crate::pg::{clock, compat, memory, session};
+use crate::pg::{clock, compat, hook, memory, session};
 
 /// The client's latest statement.
 #[derive(Clone, Copy)]
@@ -50,8 +50,8 @@ pub fn define_setting() {
 }
 
 pub fn install() {
-    // SAFETY: runs once, while the library loads.
-    unsafe { NEXT.set((&raw mut pg_sys::post_parse_analyze_hook).replace(Some(on_analyzed))) }
+    // SAFETY: the hook is the server's.
+    unsafe { hook::chain(&raw mut pg_sys::post_parse_analyze_hook, on_analyzed, |next| NEXT.set(Some(next))) }
 }
 
 unsafe extern "C-unwind" fn on_analyzed(state: *mut ParseState, query: *mut Query, jumble: *mut JumbleState) {
@@ -65,14 +65,10 @@ unsafe extern "C-unwind" fn on_analyzed(state: *mut ParseState, query: *mut Quer
     let (before, message, transaction) =
         (LATEST.get(), ffi::GetCurrentStatementStartTimestamp(), compat::local_transaction());
     let is_later = message == before.message;
-    let began = if is_later {
-        entry_point(|| {
-            pin_cursors();
-            clock::wall()
-        })
-    } else {
-        message
-    };
+    if is_later || before.began != before.message {
+        entry_point(pin_cursors);
+    }
+    let began = if is_later { entry_point(clock::wall) } else { message };
     let transaction_began =
         if transaction == before.transaction { before.transaction_began } else { is_later.then_some(began) };
     LATEST.set(Latest { message, began, transaction, transaction_began });

@@ -14,7 +14,7 @@ use super::plan::twin::Twin;
 use crate::pg::fmgr::Call;
 use crate::pg::global::{Finally, Global};
 use crate::pg::statement::Text;
-use crate::pg::{ffi, memory};
+use crate::pg::{ffi, list, memory, plan};
 
 struct Running {
     context: MemoryContext,
@@ -39,7 +39,10 @@ unsafe fn context_of(call: &Call) -> MemoryContext {
 unsafe fn with_entry<R>(context: MemoryContext, work: impl FnOnce(&mut Running) -> R) -> R {
     let known = QUERIES.borrow().iter().rposition(|query| query.context == context);
     let index = known.unwrap_or_else(|| {
-        let remove = move || drop(QUERIES.borrow_mut().extract_if(.., |query| query.context == context).next());
+        let remove = move || {
+            let entry = QUERIES.borrow_mut().extract_if(.., |query| query.context == context).next();
+            drop(entry);
+        };
         memory::keep(context, Finally(remove));
         QUERIES.borrow_mut().push(Running { context, query: None, at_end: Vec::new(), state: None });
         QUERIES.borrow().len() - 1
@@ -47,7 +50,7 @@ unsafe fn with_entry<R>(context: MemoryContext, work: impl FnOnce(&mut Running) 
     work(&mut QUERIES.borrow_mut()[index])
 }
 
-unsafe fn is_action(query: *mut QueryDesc) -> bool {
+unsafe fn is_ri_update(query: *mut QueryDesc) -> bool {
     (*query).operation == CmdType::CMD_UPDATE
         && (*(*query).estate).es_top_eflags & pg_sys::EXEC_FLAG_SKIP_TRIGGERS as i32 != 0
 }
@@ -57,7 +60,7 @@ unsafe fn is_action(query: *mut QueryDesc) -> bool {
 pub(super) unsafe fn is_of_interest(query: *mut QueryDesc) -> bool {
     let plan = (*query).plannedstmt;
     (*plan).hasModifyingCTE
-        || is_action(query) && ffi::InNoForceRLSOperation()
+        || is_ri_update(query) && ffi::InNoForceRLSOperation()
         || (*query).operation == CmdType::CMD_DELETE && Twin::is_any_in(plan)
 }
 
@@ -73,17 +76,19 @@ pub(super) fn query_of(call: &Call) -> Option<*mut QueryDesc> {
 }
 
 /// Whether the caller is an RI query that updates rows: SET NULL, SET DEFAULT or ON UPDATE CASCADE.
-pub fn is_referential_action(call: &Call) -> bool {
+pub fn is_updating_action(call: &Call) -> bool {
     // SAFETY: see `query_of`.
-    query_of(call).is_some_and(|query| unsafe { is_action(query) })
+    query_of(call).is_some_and(|query| unsafe { is_ri_update(query) })
 }
 
 /// Lends out the caller's source text, if it has a data-modifying CTE.
 pub fn with_text<R>(call: &Call, work: impl FnOnce(Option<Text>) -> R) -> R {
     // SAFETY: see `query_of`.
-    work(query_of(call).and_then(|query| unsafe {
-        Text::new((*query).sourceText).filter(|_| (*(*query).plannedstmt).hasModifyingCTE)
-    }))
+    work(
+        query_of(call).and_then(|query| unsafe {
+            (*(*query).plannedstmt).hasModifyingCTE.then(|| Text::new((*query).sourceText))?
+        }),
+    )
 }
 
 /// State for all the calls that a query makes. Panics if another type's has been asked for.
@@ -106,8 +111,17 @@ pub(super) fn any() -> bool {
     !QUERIES.borrow().is_empty()
 }
 
+/// A task could change rows that a data-modifying CTE has yet to reach. So those run first, as in ExecPostprocessPlan.
 pub(super) unsafe fn run_tasks(query: *mut QueryDesc) {
-    let context = (*(*query).estate).es_query_cxt;
+    let (estate, context) = ((*query).estate, (*(*query).estate).es_query_cxt);
+    for cte in list::pointers::<pg_sys::PlanState>((*estate).es_auxmodifytables) {
+        while memory::within(context, || plan::next_row(cte)).is_some() {
+            (*estate)
+                .es_per_tuple_exprcontext
+                .as_ref()
+                .inspect(|row| pg_sys::MemoryContextReset(row.ecxt_per_tuple_memory));
+        }
+    }
     let tasks = QUERIES
         .borrow_mut()
         .iter_mut()

@@ -103,14 +103,14 @@ impl<'a> Expirer<'a> {
         }
         let (started, wal) = (clock::wall(), session::wal_written());
         let versions: Vec<Version> = victims.iter().map(Victim::version).collect();
-        self.mark("begin");
+        self.bracket("begin");
         let outcome = match self.owner {
             None => Outcome { result: delete::without_triggers(self.table, &versions, wait), new_child: None },
             Some(owner) => expiry::as_owner(owner, self.binding.table, look_for_new_children, || {
                 self.run_user_code(&versions, wait)
             }),
         };
-        self.mark("end");
+        self.bracket("end");
 
         let (finished, now) = (clock::wall(), now::wall());
         let mut counters = Counters {
@@ -127,24 +127,24 @@ impl<'a> Expirer<'a> {
     }
 
     fn run_user_code(&self, versions: &[Version], wait: bool) -> Vec<Fate> {
-        let delete = |kept: Option<&RowSet>| {
-            let through = |target: &Table| delete::with_triggers(self.table, target, versions, wait, kept);
+        let delete = |deleted: Option<&RowSet>| {
+            let through = |target: &Table| delete::with_triggers(self.table, target, versions, wait, deleted);
             self.root
                 .and_then(|root| Table::open(root, Mode::RowExclusive, through))
                 .unwrap_or_else(|| through(self.table))
         };
         let Some(statement) = &self.archive else { return delete(None) };
-        RowSet::with(self.table, archive::ROWS, |kept| {
-            let fates = delete(Some(kept));
+        RowSet::with(self.table, archive::ROWS, |deleted| {
+            let fates = delete(Some(deleted));
             if fates.contains(&Fate::Done) {
-                kept.run(statement);
+                deleted.run(statement);
             }
             fates
         })
     }
 
     /// Brackets the deletes for logical decoding, since a user's transaction may hold its own beside them.
-    fn mark(&self, event: &str) {
+    fn bracket(&self, event: &str) {
         if self.table.is_decoded() {
             messages::log_message(
                 c"pg_ttl",

@@ -6,7 +6,7 @@ use crate::domain::rule::has_expired;
 use crate::pg::tuple::{Row, Tid, Version};
 use crate::pg::{clock, xact};
 
-/// A row version that `Judge::may_delete` has given up. There is no other way to get one.
+/// A row version that a `Judge` has released for deletion. There is no other way to get one.
 #[derive(Clone, Copy)]
 pub struct Victim {
     version: Version,

@@ -48,11 +48,11 @@ impl<const HAS_TWIN: bool> Route for Deleting<HAS_TWIN> {
 }
 
 fn deletes(call: &Call) -> Result<bool> {
-    passed_over::keeps::<Deleting<false>>(call)
+    passed_over::yields::<Deleting<false>>(call)
 }
 
 fn deletes_matching(call: &Call) -> Result<bool> {
-    passed_over::keeps::<Deleting<true>>(call)
+    passed_over::yields::<Deleting<true>>(call)
 }
 
 sql_functions!(deletes, deletes_matching);

@@ -37,7 +37,7 @@ impl Route for Referring {
         match Judge::new(binding, now).may_delete(row) {
             Ok(victim) => binding.check_stamps().map(|()| Choice::Expire(victim)),
             Err(Kept::Held) => Err(expire::held_error(binding)),
-            Err(Kept::LiveUntil(_)) => Ok(Choice::Keep),
+            Err(Kept::LiveUntil(_)) => Ok(Choice::Yield),
         }
     }
 
@@ -77,11 +77,11 @@ fn expire_children(binding: &Binding, victims: &[Victim]) -> Result<()> {
 }
 
 fn still_refers(call: &Call) -> Result<bool> {
-    passed_over::keeps::<Referring>(call)
+    passed_over::yields::<Referring>(call)
 }
 
 fn still_cascades(call: &Call) -> Result<bool> {
-    passed_over::keeps::<Cascading>(call)
+    passed_over::yields::<Cascading>(call)
 }
 
 sql_functions!(referable, still_refers, still_cascades);

@@ -13,7 +13,7 @@ use crate::copies;
 use crate::domain::rule::has_expired;
 use crate::engine::expiry::delete::{self, Fate};
 use crate::engine::plan::quals;
-use crate::engine::rule::CallRule;
+use crate::engine::rule::{CallRule, Signature};
 use crate::engine::{now, running};
 use crate::expire::{Judge, Victim};
 use crate::pg::error::OrRaise;
@@ -33,7 +33,7 @@ pub trait Route: 'static {
 
 pub enum Choice {
     /// The query gets the row, as if it were live.
-    Keep,
+    Yield,
     /// It is absent, and stays stored.
     Skip,
     Expire(Victim),
@@ -42,7 +42,7 @@ pub enum Choice {
 impl Choice {
     /// For a row that the statement would have deleted with or without a policy, so that no hold is of use.
     pub fn expire_despite_holds(binding: &Binding, now: Micros, row: &Row) -> Self {
-        Judge::without_holds(binding, now).may_delete(row).map_or(Self::Keep, Self::Expire)
+        Judge::without_holds(binding, now).may_delete(row).map_or(Self::Yield, Self::Expire)
     }
 }
 
@@ -52,18 +52,18 @@ struct Scan {
     passed_over: Rc<RefCell<Vec<Victim>>>,
 }
 
-/// `(table, rule, internal, ctid, inputs...)`: whether the query gets the row.
-pub fn keeps<R: Route>(call: &Call) -> Result<bool> {
-    let rule = CallRule::of(call, 1, 4, |_| {
-        let table = call.require(0)?;
+/// Whether the query gets the row.
+pub fn yields<R: Route>(call: &Call) -> Result<bool> {
+    let rule = CallRule::of(call, Signature::ACTING_QUAL, |_| {
+        let table = call.require(Signature::TABLE)?;
         let Some(binding) = Binding::of(table)? else { return Ok(None) };
         let applies = !copies::includes_expired(table) && R::applies(&binding)?;
         Ok(applies.then(|| Scan { binding, now: now::statement(), passed_over: Rc::default() }))
     })?;
-    let Some(scan) = rule.kept().as_ref().filter(|scan| has_expired(rule.expiry(), scan.now)) else { return Ok(true) };
-    let kept = quals::with_scanned_row(call, |table, row| {
+    let Some(scan) = rule.state().as_ref().filter(|scan| has_expired(rule.expiry(), scan.now)) else { return Ok(true) };
+    let yielded = quals::with_scanned_row(call, |table, row| {
         let victim = match R::choose(call, &scan.binding, scan.now, row)? {
-            Choice::Keep => return Ok(true),
+            Choice::Yield => return Ok(true),
             Choice::Skip => return Ok(false),
             Choice::Expire(victim) => victim,
         };
@@ -75,7 +75,7 @@ pub fn keeps<R: Route>(call: &Call) -> Result<bool> {
         }
         Ok(false)
     })?;
-    kept.unwrap_or(Ok(true))
+    yielded.unwrap_or(Ok(true))
 }
 
 impl Scan {

@@ -5,9 +5,9 @@ use crate::base::time::Micros;
 use crate::catalog::Binding;
 use crate::copies;
 use crate::domain::rule::has_expired;
-use crate::engine::now;
 use crate::engine::plan::quals;
-use crate::engine::rule::CallRule;
+use crate::engine::rule::{CallRule, Signature};
+use crate::engine::{hidden_matches, now};
 use crate::expire::Judge;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::{syscat, Oid};
@@ -19,29 +19,31 @@ struct Filter {
     last_expired: Option<Micros>,
 }
 
-/// `(table, rule, inputs...)`
 #[inline]
 pub(super) fn passes(call: &Call, shows_all: impl FnOnce(Oid) -> bool) -> Result<bool> {
-    let rule = CallRule::of(call, 1, 2, |reader| {
-        if shows_all(call.require(0)?) {
+    let rule = CallRule::of(call, Signature::QUAL, |reader| {
+        if shows_all(call.require(Signature::TABLE)?) {
             return Ok(Filter { now: None, last_expired: None });
         }
         reader.check()?;
         let now = now::statement();
         Ok(Filter { now: Some(now), last_expired: reader.last_expired_instant(now) })
     })?;
-    Ok(rule.kept().now.is_none_or(|now| !has_expired(rule.expiry(), now)))
+    Ok(rule.state().now.is_none_or(|now| !has_expired(rule.expiry(), now)))
 }
 
 #[inline]
 fn passes_by_comparison(call: &Call) -> Option<bool> {
     let rule = CallRule::<Filter>::known(call)?;
-    let last_expired = rule.kept().last_expired?;
+    let last_expired = rule.state().last_expired?;
     Some(rule.instant().is_none_or(|time| !has_expired(time, last_expired)))
 }
 
 fn unexpired(call: &Call) -> Result<bool> {
-    passes(call, copies::scan_includes_expired)
+    passes(call, |table| {
+        hidden_matches::note_scan(table);
+        copies::scan_includes_expired(table)
+    })
 }
 
 /// The qual of a DELETE's twin.
@@ -55,12 +57,12 @@ fn mergeable(call: &Call) -> Result<bool> {
     if passes(call, copies::includes_expired)? {
         return Ok(true);
     }
-    Err(in_the_way(&*Binding::require(call.require(0)?)?))
+    Err(in_the_way(&*Binding::require(call.require(Signature::TABLE)?)?))
 }
 
 /// `(tableoid, NULL, internal, ctid)`: the same for an upsert into a table whose partitions have policies of their own.
 fn mergeable_at(call: &Call) -> Result<bool> {
-    let table = call.require(0)?;
+    let table = call.require(Signature::TABLE)?;
     let Some(binding) = Binding::of(table)?.filter(|_| !copies::includes_expired(table)) else { return Ok(true) };
     let judge = Judge::without_holds(&binding, now::statement());
     match quals::with_scanned_row(call, |_, row| judge.is_hidden(row))? {

@@ -64,6 +64,10 @@ impl Policies for Hiding {
         copies::reads_stored_rows(text)
     }
 
+    fn may_copy(table: Oid) -> bool {
+        copies::may_copy(table)
+    }
+
     fn moves_rows(text: Option<Text>) -> bool {
         copies::moves_rows(text)
     }
@@ -71,7 +75,8 @@ impl Policies for Hiding {
 
 /// `COPY table TO` has no plan, so for an application it is turned into a query.
 pub fn copy_out(mut utility: Utility) -> Result<()> {
-    if let Some(table) = (!copies::reads_stored_rows(None)).then(|| utility.copied_table()).flatten() {
+    let is_copy = |table: &Oid| copies::reads_stored_rows(None) && copies::may_copy(*table);
+    if let Some(table) = utility.copied_table().filter(|table| !is_copy(table)) {
         let stores_rows = Class::of(table).is_some_and(Class::holds_rows);
         if stores_rows && Binding::of(table)?.is_some_and(|binding| binding.policy.hides()) {
             Table::open(table, Mode::AccessShare, |table| utility.copy_by_query(table));

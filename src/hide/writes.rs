@@ -10,7 +10,7 @@ use crate::copies::{self, Source};
 use crate::domain::rule::Lifetime;
 use crate::engine::expiry::delete::Fate;
 use crate::engine::now;
-use crate::engine::write::keys::Key;
+use crate::engine::write::keys::UniqueKey;
 use crate::engine::write::row::{TriggerResult, Write};
 use crate::expire::{self, Judge};
 use crate::pg::fmgr::{sql_functions, Call};
@@ -23,7 +23,7 @@ use crate::shared;
 const CLOSE_ENOUGH: Micros = SECOND;
 
 /// What stays the same for all the rows that a statement writes to one table.
-struct Statement {
+struct Writer {
     binding: Rc<Binding>,
     source: Source,
     frees_keys: bool,
@@ -31,7 +31,7 @@ struct Statement {
     has_said_overwritten: Cell<bool>,
 }
 
-impl Statement {
+impl Writer {
     fn begin(call: &Call, table: Oid) -> Result<Option<Self>> {
         let Some(binding) = Binding::of(table)? else { return Ok(None) };
         let source = copies::source_of(call, &binding);
@@ -54,7 +54,7 @@ impl Statement {
                 }
                 false
             }
-            // Not even if another trigger has touched the column.
+            // A referential action renews no row, not even if another trigger has set the stamp.
             Source::Action => {
                 write.restore_stamp(rule);
                 true
@@ -115,19 +115,19 @@ impl Statement {
     /// either, which may have taken long.
     fn clear_keys(&self, write: &Write) -> Result<bool> {
         let (binding, mut took_long) = (&*self.binding, false);
-        for key in binding.keys.get_or_init(|| Key::all(write)).iter().filter(|key| key.is_set_by(write)) {
+        for key in binding.keys.get_or_init(|| UniqueKey::all(write)).iter().filter(|key| key.is_set_by(write)) {
             // The other server's rows may share a deferrable key for a while, and both be live there.
             let frees = self.frees_keys && (self.source != Source::Replica || key.is_immediate());
             loop {
-                let holders = key.holders(write, |row| {
+                let conflicts = key.conflicts(write, |row| {
                     let judge = Judge::new(binding, self.now);
                     (frees && judge.is_hidden(row)).then(|| judge.may_delete(row))
                 });
-                took_long |= holders.waited || !holders.rows.is_empty();
-                if holders.rows.is_empty() {
+                took_long |= conflicts.waited || !conflicts.rows.is_empty();
+                if conflicts.rows.is_empty() {
                     break;
                 }
-                let victims: Vec<_> = holders
+                let victims: Vec<_> = conflicts
                     .rows
                     .into_iter()
                     .collect::<std::result::Result<_, _>>()
@@ -170,16 +170,16 @@ fn has_arrived(write: &Write, column: i16) -> bool {
     })
 }
 
-fn write(call: &Call) -> Result<TriggerResult> {
-    let (mut write, statement) = Write::of(call, |table| Statement::begin(call, table))?;
-    if let Some(statement) = statement {
-        statement.write(&mut write)?;
+fn write(call: &Call) -> Result<TriggerResult<'_>> {
+    let (mut write, writer) = Write::of(call, |table| Writer::begin(call, table))?;
+    if let Some(writer) = writer {
+        writer.write(&mut write)?;
     }
     Ok(write.finish())
 }
 
 /// The function of the trigger that only carries the policy.
-fn policy(_: &Call) -> Result<TriggerResult> {
+fn policy(_: &Call) -> Result<TriggerResult<'_>> {
     Ok(TriggerResult::NOTHING)
 }
 

@@ -17,8 +17,8 @@ use crate::pg::{compat, ffi, list, memory, syscat, text};
 
 /// Exports `fn name(&Call) -> Result<impl ToSql>` as the symbol `<crate>_name`.
 ///
-/// With `name => shortcut`, a `fn shortcut(&Call) -> Option<bool>` that cannot fail is asked first, once a call from the
-/// same place has made its state.
+/// With `name => shortcut`, a `fn shortcut(&Call) -> Option<bool>` is asked first, once a call from the
+/// same place has made its state. It runs with no error guard, so a panic in it aborts the process.
 macro_rules! sql_functions {
     ($($name:ident $(=> $shortcut:ident)?),* $(,)?) => {$(
         #[allow(unsafe_code)]
@@ -29,10 +29,11 @@ macro_rules! sql_functions {
             }
 
             #[export_name = concat!(env!("CARGO_PKG_NAME"), "_", stringify!($name))]
-            extern "C-unwind" fn function(call: $crate::pg::fmgr::Call) -> usize {
+            extern "C-unwind" fn function(entry: $crate::pg::fmgr::Entry) -> usize {
+                let call = entry.into_call();
                 $(
                     let _: fn(&$crate::pg::fmgr::Call) -> $crate::base::error::Result<bool> = $name;
-                    if let Some(answer) = call.has_state().then(|| $shortcut(&call)).flatten() {
+                    if let Some(answer) = call.shortcut($shortcut) {
                         return answer.into();
                     }
                 )?
@@ -43,9 +44,23 @@ macro_rules! sql_functions {
 }
 pub(crate) use sql_functions;
 
-/// Only the server makes one, and functions get it by reference.
+/// What an exported function is called with. Only the server makes one.
 #[repr(transparent)]
-pub struct Call(FunctionCallInfo);
+pub struct Entry(FunctionCallInfo);
+
+impl Entry {
+    #[inline(always)]
+    pub fn into_call(self) -> Call {
+        // SAFETY: reads a variable.
+        Call { raw: self.0, result_context: unsafe { pg_sys::CurrentMemoryContext } }
+    }
+}
+
+/// Functions get it by reference.
+pub struct Call {
+    raw: FunctionCallInfo,
+    result_context: pg_sys::MemoryContext,
+}
 
 /// An argument's declared name, or for one that has none, its position.
 pub trait Argument: Copy + std::fmt::Display {
@@ -80,37 +95,49 @@ struct State<T> {
 }
 
 impl Call {
+    /// `extern "C"` keeps a panic from unwinding into the server.
+    #[inline(always)]
+    #[allow(improper_ctypes_definitions)]
+    pub extern "C" fn shortcut(&self, function: impl FnOnce(&Call) -> Option<bool>) -> Option<bool> {
+        self.has_state().then(|| function(self))?
+    }
+
     #[inline(never)]
-    pub fn answer<T: ToSql>(self, function: impl FnOnce(&Call) -> Result<T>) -> usize {
+    pub fn answer<'a, T: ToSql>(&'a self, function: impl FnOnce(&'a Call) -> Result<T>) -> usize {
         // SAFETY: the server called us, and this frame has nothing to drop.
         unsafe {
             let result = ffi::entry_point(|| {
                 // A set is returned through `rows`.
                 let returns_set = self.info().fn_retset;
                 assert!(returns_set || T::writes(self.result_type()), "the function is declared with another result");
-                let value = function(&self).or_raise();
+                let value = function(self).or_raise();
                 (!returns_set).then(|| value.to_sql())?
             });
-            (*self.0).isnull = result.is_none();
+            (*self.raw).isnull = result.is_none();
             result.map_or(0, Datum::value)
         }
     }
 
     #[inline]
     pub fn as_ptr(&self) -> FunctionCallInfo {
-        self.0
+        self.raw
     }
 
     /// A copy, since `state` changes the original.
     #[inline]
     fn info(&self) -> pg_sys::FmgrInfo {
         // SAFETY: the server calls a function that it has looked up with its FmgrInfo.
-        unsafe { *(*self.0).flinfo }
+        unsafe { *(*self.raw).flinfo }
     }
 
     /// The memory that lasts for all calls from this place.
     pub fn context(&self) -> pg_sys::MemoryContext {
         self.info().fn_mcxt
+    }
+
+    /// The memory that was current when the call began, where its result belongs.
+    pub fn result_context(&self) -> pg_sys::MemoryContext {
+        self.result_context
     }
 
     /// The node that makes the call. A trigger or a support function has none.
@@ -126,7 +153,7 @@ impl Call {
         unsafe {
             match self.expression() {
                 Some(call) => call.funcresulttype,
-                None if list::is_a((*self.0).context, NodeTag::T_TriggerData) => pg_sys::TRIGGEROID,
+                None if list::is_a((*self.raw).context, NodeTag::T_TriggerData) => pg_sys::TRIGGEROID,
                 None => pg_sys::get_func_rettype(self.info().fn_oid),
             }
         }
@@ -135,7 +162,7 @@ impl Call {
     #[inline]
     pub fn argument_count(&self) -> usize {
         // SAFETY: the call's data is valid throughout the call.
-        unsafe { (*self.0).nargs as usize }
+        unsafe { (*self.raw).nargs as usize }
     }
 
     /// None if the function is declared without an input argument of this name.
@@ -159,14 +186,14 @@ impl Call {
             return None;
         }
         // SAFETY: the index is in range.
-        let argument = unsafe { *(*self.0).args.as_ptr().add(index) };
+        let argument = unsafe { *(*self.raw).args.as_ptr().add(index) };
         (!argument.isnull).then_some(argument.value)
     }
 
     /// Invalid where the call has no expression.
     pub fn type_of(&self, argument: impl Argument) -> Oid {
         // SAFETY: the function checks the index.
-        unsafe { pg_sys::get_fn_expr_argtype((*self.0).flinfo, argument.position(self) as i32) }
+        unsafe { pg_sys::get_fn_expr_argtype((*self.raw).flinfo, argument.position(self) as i32) }
     }
 
     pub fn get<T: FromSql>(&self, argument: impl Argument) -> Option<T> {
@@ -225,7 +252,7 @@ impl Call {
     }
 
     #[inline]
-    pub fn has_state(&self) -> bool {
+    fn has_state(&self) -> bool {
         !self.info().fn_extra.is_null()
     }
 
@@ -235,7 +262,7 @@ impl Call {
         if !self.has_state() {
             let state = State { type_id: TypeId::of::<T>(), value: make()? };
             // SAFETY: `fn_extra` is ours, and lasts as long as `fn_mcxt`.
-            unsafe { (*(*self.0).flinfo).fn_extra = memory::keep(self.context(), state).cast() };
+            unsafe { (*(*self.raw).flinfo).fn_extra = memory::keep(self.context(), state).cast() };
         }
         Ok(self.known_state().expect("a function keeps one type of state"))
     }
@@ -252,8 +279,8 @@ impl Call {
     pub fn rows(&self) -> Rows<'_> {
         // SAFETY: raises an error if the caller does not take a set. The store and its description are the query's.
         unsafe {
-            pg_sys::InitMaterializedSRF(self.0, pg_sys::MAT_SRF_USE_EXPECTED_DESC);
-            let result = &*(*self.0).resultinfo.cast::<pg_sys::ReturnSetInfo>();
+            pg_sys::InitMaterializedSRF(self.raw, pg_sys::MAT_SRF_USE_EXPECTED_DESC);
+            let result = &*(*self.raw).resultinfo.cast::<pg_sys::ReturnSetInfo>();
             Rows { store: result.setResult, description: result.setDesc, _call: self }
         }
     }

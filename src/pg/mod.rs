@@ -22,4 +22,4 @@ pub use pgrx::pg_sys::Oid;
 
 pub use self::proc::{clock, guc, identity, load, messages, process, session, shmem, xact, zone};
 pub use self::rel::{heap, lock, objects, plan, sql, statement, store, table, utility};
-pub use self::sys::{compat, datum, error, ffi, global, list, memory, scope, text, tuple};
+pub use self::sys::{compat, datum, error, ffi, global, hook, list, memory, scope, text, tuple};

@@ -54,6 +54,8 @@ pub fn run(extension: Extension, utility: Utility) -> Result<()> {
     utility.run();
     let mut paused = FxHashSet::default();
     for member in feeds().difference(&before).flat_map(|feed| family::members(feed.table)) {
+        // Whoever is setting a policy there cannot see this subscription yet.
+        syscat::lineage(member).for_each(status::lock_for_change);
         let Some(binding) = Binding::of(member)?.filter(|binding| paused.insert(binding.root)) else { continue };
         pause(extension, binding.root);
         if binding.policy.stamps() && lacks_key(binding.root) {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::base::error::Error;
 use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
+
 use crate::pg::memory::Scratch;
 use crate::pg::process::{self, process_main, Child};
 use crate::pg::{clock, error, load, lock, syscat, xact, Oid};

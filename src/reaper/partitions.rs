@@ -123,7 +123,7 @@ fn remove(leaf: &Binding, partition: Oid, delays: Histogram) -> Result<()> {
     let (started, wal) = (clock::wall(), session::wal_written());
     let mut counters = Counters { dropped_partitions: 1, delays, ..Counters::default() };
     let owner = expire::acting_owner(leaf)?;
-    triggers::as_our_ddl(|| identity::as_plain(owner, || objects::drop_relation(partition)));
+    triggers::as_our_ddl(|| identity::for_own_sql(owner, || objects::drop_relation(partition)));
     counters.last_run = clock::wall();
     counters.busy_time = counters.last_run - started;
     counters.wal_bytes = session::wal_written() - wal;

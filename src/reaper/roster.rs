@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::leaf::Leaf;
 use crate::base::error::{Error, Result};
-use crate::base::plain::Text;
+use crate::base::plain::FixedText;
 use crate::base::time::{Micros, NEVER};
 use crate::catalog::{family, health, pglogical, status, Binding, Extension};
 use crate::domain::hours::Hours;
@@ -84,7 +84,7 @@ impl Roster {
         // Partitions that are gone leave progress behind. Figures go with their policy.
         shared::table::retain(|owner, table, entry| {
             if owner == database && !self.families.contains_key(&table.to_u32()) {
-                entry.throttled_by = Text::new("");
+                entry.throttled_by = FixedText::new("");
             }
             owner != database
                 || tables.contains(&table)
@@ -120,7 +120,7 @@ impl Family {
             leaves: Vec::new(),
             turn: 0,
             ready_at: shared::table::update(root, |entry| {
-                entry.throttled_by = Text::new("");
+                entry.throttled_by = FixedText::new("");
                 entry.ready_at
             }),
             throttled_by: None,

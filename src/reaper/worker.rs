@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::roster::{Family, Roster};
 use super::throttle::Throttle;
-use crate::base::plain::Text;
+use crate::base::plain::FixedText;
 use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::domain::pacing::{Limit, BATCH_TIME};
 use crate::pg::error::OrRaise;
@@ -179,7 +179,7 @@ impl Worker {
     fn show_limit(&self, family: &mut Family, limit: Option<Limit>) {
         if std::mem::replace(&mut family.throttled_by, limit) != limit {
             shared::table::update_existing(family.root, |entry| {
-                entry.throttled_by = Text::new(limit.map_or("", Limit::name))
+                entry.throttled_by = FixedText::new(limit.map_or("", Limit::name))
             });
         }
     }

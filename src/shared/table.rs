@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::wakeup::Mark;
 use crate::base::error::Error;
-use crate::base::plain::{plain, zeroed, Text};
+use crate::base::plain::{plain, zeroed, FixedText};
 use crate::base::time::Micros;
 use crate::domain::histogram::Histogram;
 use crate::domain::schedule::Schedule;
@@ -75,7 +75,7 @@ pub struct Progress {
 
 /// A count of rows as it grows.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub struct ReapProgress {
     pub started_at: Micros,
     /// 0 while it runs.
     pub finished_at: Micros,
@@ -86,17 +86,17 @@ pub struct Tally {
 #[derive(Clone, Copy)]
 pub struct Entry {
     pub counters: Counters,
-    pub throttled_by: Text<24>,
-    pub last_error: Text<320>,
+    pub throttled_by: FixedText<24>,
+    pub last_error: FixedText<320>,
     /// The log gets at most one error a minute for a policy.
     pub logged_at: Micros,
     /// When the policy's own cap allows the next batch.
     pub ready_at: Micros,
     /// The latest `ttl.reap`.
-    pub reap: Tally,
+    pub reap: ReapProgress,
     pub rows_counted: u64,
     pub progress: Progress,
-    /// Kept under no table, for the database's next worker.
+    /// For the database's next worker, in the entry of the invalid OID.
     pub handover: Handover,
 }
 
@@ -126,7 +126,7 @@ plain!(Progress {
     retry_cursor,
     lost_retry_at
 });
-plain!(Tally { started_at, finished_at, failed, done });
+plain!(ReapProgress { started_at, finished_at, failed, done });
 plain!(Handover { mark, turn });
 plain!(Entry { counters, throttled_by, last_error, logged_at, ready_at, reap, rows_counted, progress, handover });
 
@@ -144,7 +144,7 @@ pub fn update<R>(table: Oid, change: impl FnOnce(&mut Entry) -> R) -> R {
     ENTRIES.update(key(table), change)
 }
 
-/// For where nothing may fail.
+/// Makes no entry, so it cannot run out of memory. For the end of a transaction, where nothing may fail.
 pub fn update_existing(table: Oid, change: impl FnOnce(&mut Entry)) {
     ENTRIES.update_existing(key(table), change);
 }

@@ -153,5 +153,7 @@ fn each_layer_keeps_to_its_own_business() {
             let found = text.match_indices(word).any(|(at, _)| !text[..at].ends_with(char::is_alphabetic));
             assert!(!found, "{module:?} mentions {word}");
         }
+        // Whoever stops an unwinding has to restore the server's state, as `error::catch` does.
+        assert!(!text.contains("catch_unwind") || module.ends_with(&["sys".into(), "error".into()]), "{module:?}");
     }
 }

@@ -81,7 +81,7 @@ impl<'a> Present<'a> {
         let (table, place, mut failure) = (self.table.as_ptr(), self.row.tid(), pg_sys::TM_FailureData::default());
         let result = pg_sys::heap_delete(table, &mut place.pointer(), command, null_mut(), wait, &mut failure, false);
         match fate(result, place, &failure) {
-            // Without leave to wait, heap_delete also stops at a lock of our own.
+            // With `wait` false, heap_delete also refuses a row that only this transaction has locked.
             Fate::Locked => match self.lock(false) {
                 Fate::Done => self.delete(command, true),
                 other => other,
@@ -136,7 +136,7 @@ pub fn without_triggers(table: &Table, versions: &[Version], wait: bool) -> Vec<
     fates
 }
 
-/// As a DELETE on `target`, which is `table` or an ancestor, would. Deleted rows are added to `kept`.
+/// As a DELETE on `target`, which is `table` or an ancestor, would. The rows are added to `deleted`.
 ///
 /// Panics outside `as_owner`.
 pub fn with_triggers(
@@ -144,7 +144,7 @@ pub fn with_triggers(
     target: &Table,
     versions: &[Version],
     wait: bool,
-    kept: Option<&RowSet>,
+    deleted: Option<&RowSet>,
 ) -> Vec<Fate> {
     assert!(frame::any());
     let mut fates = Vec::with_capacity(versions.len());
@@ -179,7 +179,7 @@ pub fn with_triggers(
                 match present.delete(command, wait) {
                     Fate::Done => {
                         pg_sys::ExecARDeleteTriggers(estate, leaf, pointer, null_mut(), transition, false);
-                        kept.inspect(|kept| kept.add(&present.row));
+                        deleted.inspect(|deleted| deleted.add(&present.row));
                         Fate::Done
                     }
                     Fate::Updated if before => Fate::Spared,

@@ -10,7 +10,7 @@ use pgrx::pg_sys::{self, CommandId, EState, Oid};
 use crate::pg::global::{Finally, Global};
 use crate::pg::memory::Scratch;
 use crate::pg::tuple::Tid;
-use crate::pg::{error, scope};
+use crate::pg::{error, scope, xact};
 
 const MOST_NESTED: usize = 8;
 
@@ -23,7 +23,7 @@ pub struct DeferredEvent {
     pub new: Option<Tid>,
     /// The event is void if this subtransaction is rolled back.
     pub transaction: pg_sys::TransactionId,
-    /// None for the owner.
+    /// Who the trigger runs as, if not the owner of the expiring rows.
     pub role: Option<Oid>,
 }
 
@@ -37,6 +37,7 @@ struct NewChildren {
 }
 
 struct Frame {
+    subtransaction: pg_sys::SubTransactionId,
     /// The executor whose AFTER triggers are firing. It also fires those of the RI queries among them.
     firing: *mut EState,
     /// Whether `firing` is the expiry's own, so that an RI query which ends now is one of its referential actions.
@@ -76,6 +77,7 @@ pub(super) fn within_new<R>(look_for_new_children: bool, work: impl FnOnce() -> 
             stack.checked.clear();
         }
         stack.frames.push(Frame {
+            subtransaction: xact::subtransaction_id(),
             firing: null_mut(),
             is_acting: false,
             deferred: VecDeque::new(),
@@ -83,7 +85,10 @@ pub(super) fn within_new<R>(look_for_new_children: bool, work: impl FnOnce() -> 
             new_children,
         });
     }
-    let _pop = Finally(|| drop(STACK.borrow_mut().frames.pop()));
+    let _pop = Finally(|| {
+        let frame = STACK.borrow_mut().frames.pop();
+        drop(frame);
+    });
     let result = work();
 
     let Some(found) = with_innermost(|frame| frame.new_children.take()).flatten() else { return (result, None) };
@@ -122,9 +127,12 @@ pub unsafe fn while_firing<R>(estate: *mut EState, is_own: bool, work: impl FnOn
 }
 
 /// Runs `task`, which expires the children that an RI query has found. Each link of a chain of expired rows would take
-/// a frame and its share of the stack, so past a few the task is left to the expiry that began the chain.
+/// a frame and its share of the stack, so past a few the task is left to the expiry that began the chain. It
+/// never leaves its subtransaction, whose rollback has to undo it and whose handler has to get its errors.
 pub fn nest_or_postpone(task: impl FnOnce() + 'static) {
-    let depth = STACK.borrow().frames.iter().rev().take_while(|frame| frame.is_acting).count();
+    let subtransaction = xact::subtransaction_id();
+    let is_in_chain = |frame: &&Frame| frame.is_acting && frame.subtransaction == subtransaction;
+    let depth = STACK.borrow().frames.iter().rev().take_while(is_in_chain).count();
     if depth < MOST_NESTED {
         return task();
     }
@@ -136,7 +144,7 @@ pub fn nest_or_postpone(task: impl FnOnce() + 'static) {
 pub(super) fn run_postponed() {
     while let Some(task) = with_innermost(|frame| frame.postponed.pop_front()).flatten() {
         error::check_for_interrupts();
-        // SAFETY: no executor is named.
+        // SAFETY: a null executor is never followed.
         Scratch::with(|scratch| scratch.run(|| unsafe { while_firing(null_mut(), true, task) }));
     }
 }

@@ -5,12 +5,12 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, Datum, IndexScanDesc, Oid, Relation, ScanDirection};
 
 use crate::base::time::{Micros, NEVER};
-use crate::engine::rule::RowRule;
+use crate::engine::rule::{RowRule, Values};
 use crate::pg::ffi::{self, guarded};
 use crate::pg::lock::{self, Mode};
 use crate::pg::table::Table;
 use crate::pg::tuple::{Row, Tid};
-use crate::pg::{compat, xact};
+use crate::pg::{compat, memory, xact};
 
 /// Entries are fetched in runs under one error guard. Most walks end within the first few.
 const FIRST_RUN: usize = 1;
@@ -28,6 +28,8 @@ pub type Position = u64;
 
 pub struct Walk<'a> {
     scan: IndexScanDesc,
+    /// The scan's, in which the index allocates as it goes.
+    context: pg_sys::MemoryContext,
     direction: ScanDirection::Type,
     table: &'a Table,
     rule: &'a RowRule,
@@ -69,7 +71,8 @@ impl Walk<'_> {
                 let descending = *(*relation).rd_indoption & pg_sys::INDOPTION_DESC as i16 != 0;
                 let direction =
                     if descending { ScanDirection::BackwardScanDirection } else { ScanDirection::ForwardScanDirection };
-                let result = work(&mut Walk { scan, direction, table, rule, on_column });
+                let result =
+                    work(&mut Walk { scan, context: pg_sys::CurrentMemoryContext, direction, table, rule, on_column });
                 pg_sys::index_endscan(scan);
                 result
             });
@@ -82,11 +85,12 @@ impl Walk<'_> {
     pub fn entries(&mut self, mut visit: impl FnMut(Position, Micros, Tid) -> bool) {
         let (mut run, mut length) = (Vec::new(), FIRST_RUN);
         loop {
-            self.fetch(&mut run, length);
+            // SAFETY: the context outlasts the walk.
+            unsafe { memory::within(self.context, || self.fetch(&mut run, length)) };
             for &(key, place) in &run {
                 let expiry = if self.on_column {
                     // SAFETY: a rule that follows its column's order reads that by value.
-                    unsafe { self.rule.reader().expiry(Some(key), None) }
+                    unsafe { self.rule.reader().expiry(Values::of_time(Some(key))) }
                 } else {
                     key.value() as Micros
                 };
@@ -110,10 +114,7 @@ impl Walk<'_> {
             guarded(|| {
                 while run.len() < most {
                     let Some(&pointer) = ffi::index_getnext_tid(self.scan, self.direction).as_ref() else { break };
-                    let tuple = (*self.scan).xs_itup;
-                    let has_nulls = u32::from((*tuple).t_info) & pg_sys::INDEX_NULL_MASK != 0;
-                    let nulls = if has_nulls { size_of::<pg_sys::IndexAttributeBitMapData>() } else { 0 };
-                    let data = tuple.byte_add(pg_sys::MAXALIGN(size_of_val(&*tuple) + nulls));
+                    let data = compat::index_tuple_data((*self.scan).xs_itup);
                     let key = match width {
                         8 => Datum::from(*data.cast::<i64>()),
                         4 => Datum::from(*data.cast::<i32>()),
@@ -141,7 +142,7 @@ impl Walk<'_> {
         // SAFETY: the slot is of the scanned heap, and holds the row until it is dropped.
         unsafe {
             let slot = pg_sys::table_slot_create(self.table.as_ptr(), null_mut());
-            let found = pg_sys::index_getnext_slot(self.scan, self.direction, slot);
+            let found = memory::within(self.context, || pg_sys::index_getnext_slot(self.scan, self.direction, slot));
             let expiry = if found { self.rule.expiry(&Row::in_slot(slot, self.table.as_ptr())) } else { NEVER };
             pg_sys::ExecDropSingleTupleTableSlot(slot);
             expiry

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, Oid, PartitionRangeDatumKind};
 
 use crate::base::time::{Micros, NEVER};
 use crate::domain::rule::Time;
-use crate::engine::rule::RowRule;
+use crate::engine::rule::{RowRule, Values};
 use crate::pg::list;
 use crate::pg::syscat::{self, Column};
 
@@ -25,9 +25,9 @@ pub fn expiry_of_range(partition: Oid, rule: &RowRule) -> Micros {
                 .then(|| (*(*first).value.cast::<pg_sys::Const>()).constvalue)
         });
         // Counts of 0 or less never expire, so their range never does.
-        if reader.time().is_number() && !matches!(reader.read(lower, None).0, Time::At(_)) {
+        if reader.time().is_number() && !matches!(reader.read(Values::of_time(lower)).0, Time::At(_)) {
             return NEVER;
         }
-        reader.expiry(upper, None)
+        reader.expiry(Values::of_time(upper))
     }
 }

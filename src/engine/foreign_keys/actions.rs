@@ -18,9 +18,10 @@ use crate::pg::table::Table;
 use crate::pg::tuple::{Row, Tid};
 use crate::pg::{heap, list};
 
-/// For an RI query in an expiry: the executor that will fire its AFTER triggers.
+/// In an expiry, the executor that will fire a query's AFTER triggers, if the query does not. That is so for an RI query,
+/// and for a plain SELECT, which has none.
 pub unsafe fn firing_executor(estate: *mut EState) -> Option<*mut EState> {
-    frame::firing().filter(|_| (*estate).es_top_eflags & pg_sys::EXEC_FLAG_SKIP_TRIGGERS as c_int != 0)
+    ((*estate).es_top_eflags & pg_sys::EXEC_FLAG_SKIP_TRIGGERS as c_int != 0).then(frame::firing)?
 }
 
 /// For an RI query in an expiry, after ExecutorStart.

@@ -20,7 +20,7 @@ pub fn is_altering() -> bool {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KeyQuery {
+pub enum RiQuery {
     /// Does the referenced row exist?
     FindParent,
     /// Looks for referencing rows, or updates them.
@@ -30,19 +30,19 @@ pub enum KeyQuery {
     Validate,
 }
 
-pub fn classify(sql: &[u8]) -> Option<KeyQuery> {
+pub fn classify(sql: &[u8]) -> Option<RiQuery> {
     // Every name is quoted, so this leaves only the server's own words.
     let words: Vec<&[u8]> = sql.split(|&byte| byte == b'"').step_by(2).collect();
     let shape = String::from_utf8_lossy(&words.join(&b'N')).into_owned();
     let by_parameter = shape.contains(" WHERE $") && shape.contains(" OPERATOR(");
     if shape.starts_with("SELECT fk.N") && shape.contains(" pk ON (") {
-        Some(KeyQuery::Validate)
+        Some(RiQuery::Validate)
     } else if shape.starts_with("SELECT 1 FROM ") && shape.contains(" FOR KEY SHARE OF x") {
-        Some(if shape.contains(" x WHERE $1") { KeyQuery::FindChildren } else { KeyQuery::FindParent })
+        Some(if shape.contains(" x WHERE $1") { RiQuery::FindChildren } else { RiQuery::FindParent })
     } else if shape.starts_with("UPDATE ") && by_parameter {
-        Some(KeyQuery::FindChildren)
+        Some(RiQuery::FindChildren)
     } else if shape.starts_with("DELETE FROM ") && by_parameter {
-        Some(KeyQuery::DeleteChildren)
+        Some(RiQuery::DeleteChildren)
     } else {
         None
     }
@@ -56,9 +56,9 @@ mod tests {
     fn names_cannot_change_the_kind() {
         let parent =
             br#"SELECT 1 FROM ONLY "s"." x WHERE $1 " x WHERE "id" OPERATOR(pg_catalog.=) $1 FOR KEY SHARE OF x"#;
-        assert_eq!(classify(parent), Some(KeyQuery::FindParent));
+        assert_eq!(classify(parent), Some(RiQuery::FindParent));
         let child = br#"SELECT 1 FROM ONLY "s"."a""b" x WHERE $1 OPERATOR(pg_catalog.=) "id" FOR KEY SHARE OF x"#;
-        assert_eq!(classify(child), Some(KeyQuery::FindChildren));
+        assert_eq!(classify(child), Some(RiQuery::FindChildren));
         assert_eq!(classify(b"DELETE FROM t WHERE id = $1"), None);
     }
 }

@@ -12,19 +12,19 @@ use pgrx::pg_sys::{self, CmdType, CommonTableExpr, ParamListInfo, PlannedStmt, Q
 use super::policies::Policies;
 use super::scan_kind::ScanKind;
 use super::twin::{self, Twin};
-use crate::engine::foreign_keys::queries::{self, KeyQuery};
+use crate::engine::foreign_keys::queries::{self, RiQuery};
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
 use crate::pg::statement::Text;
-use crate::pg::{compat, identity, list};
+use crate::pg::{compat, hook, identity, list};
 
 type Planner = unsafe extern "C-unwind" fn(*mut Query, *const c_char, c_int, ParamListInfo) -> *mut PlannedStmt;
 
 static NEXT: Global<Cell<Planner>> = Global::new(Cell::new(ffi::standard_planner));
 
 pub(super) fn install<P: Policies>() {
-    // SAFETY: runs once, while the library loads.
-    unsafe { NEXT.set((&raw mut pg_sys::planner_hook).replace(Some(plan::<P>)).unwrap_or(NEXT.get())) }
+    // SAFETY: the hook is the server's.
+    unsafe { hook::chain(&raw mut pg_sys::planner_hook, plan::<P>, |next| NEXT.set(next)) }
 }
 
 unsafe extern "C-unwind" fn plan<P: Policies>(
@@ -36,11 +36,13 @@ unsafe extern "C-unwind" fn plan<P: Policies>(
     let twins = entry_point(|| {
         // The server sets this flag only around RI queries.
         let may_be_for_key = ffi::InNoForceRLSOperation() || queries::is_altering();
-        if may_be_for_key && !source.is_null() && mark_key_query(&*query, CStr::from_ptr(source)) {
+        if may_be_for_key && !source.is_null() && mark_ri_query(&*query, CStr::from_ptr(source)) {
             return Vec::new();
         }
         if (*query).querySource == pg_sys::QuerySource::QSRC_ORIGINAL && P::reads_stored_rows(Text::new(source)) {
-            let only_read = |entry: &&mut RangeTblEntry| entry.rellockmode == pg_sys::AccessShareLock as i32;
+            let only_read = |entry: &&mut RangeTblEntry| {
+                entry.rellockmode == pg_sys::AccessShareLock as i32 && P::may_copy(entry.relid)
+            };
             named_tables(&*query).into_iter().filter(only_read).for_each(|entry| ScanKind::Copy.mark(entry, 0));
         }
         if (*query).commandType == CmdType::CMD_DELETE || (*query).hasModifyingCTE {
@@ -70,17 +72,21 @@ unsafe fn named_tables<'a>(query: &Query) -> Vec<&'a mut RangeTblEntry> {
         }
     }
     for cte in list::pointers::<CommonTableExpr>(query.cteList) {
-        found.extend(named_tables(&*(*cte).ctequery.cast()));
+        // A rule's action takes the place of the CTE that it rewrites.
+        let cte = &*(*cte).ctequery.cast::<Query>();
+        if cte.querySource == pg_sys::QuerySource::QSRC_ORIGINAL {
+            found.extend(named_tables(cte));
+        }
     }
     found
 }
 
 /// Returns false if it is not an RI query.
-unsafe fn mark_key_query(query: &Query, source: &CStr) -> bool {
+unsafe fn mark_ri_query(query: &Query, source: &CStr) -> bool {
     let Some(kind) = queries::classify(source.to_bytes()) else { return false };
     let mut named = named_tables(query);
     let (kind, is_genuine) = match kind {
-        KeyQuery::Validate => {
+        RiQuery::Validate => {
             // The text may hold more statements than this one, and a write to a view names the view's table too.
             let reads = query.commandType == CmdType::CMD_SELECT && query.rowMarks.is_null() && !query.hasModifyingCTE;
             (ScanKind::Validation, queries::is_altering() && reads && named.len() == 2)
@@ -90,8 +96,8 @@ unsafe fn mark_key_query(query: &Query, source: &CStr) -> bool {
             named.truncate(1);
             let is_owner = named.first().is_some_and(|entry| identity::owns(identity::current_role(), entry.relid));
             let kind = match other {
-                KeyQuery::FindParent => ScanKind::Parent,
-                KeyQuery::DeleteChildren => ScanKind::CascadedChildren,
+                RiQuery::FindParent => ScanKind::Parent,
+                RiQuery::DeleteChildren => ScanKind::CascadedChildren,
                 _ => ScanKind::Children,
             };
             (kind, ffi::InNoForceRLSOperation() && is_owner)

@@ -30,6 +30,9 @@ pub trait Policies {
     /// Whether the statement gets the stored rows of the tables that it names. It is asked of every statement.
     fn reads_stored_rows(text: Option<Text>) -> bool;
 
+    /// Whether that goes for this one of them.
+    fn may_copy(table: Oid) -> bool;
+
     /// Whether a statement with a data-modifying CTE is one that moves stored rows.
     fn moves_rows(text: Option<Text>) -> bool;
 }

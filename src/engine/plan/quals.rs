@@ -12,6 +12,7 @@ use pgrx::pg_sys::{self, Datum, NodeTag, Oid, PlannerInfo, RelOptInfo, RestrictI
 use super::policies::{Policies, Qual};
 use super::scan_kind::ScanKind;
 use crate::base::error::Result;
+use crate::engine::rule::Signature;
 use crate::pg::datum::ToSql;
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::fmgr::{sql_functions, Call};
@@ -19,7 +20,7 @@ use crate::pg::global::Global;
 use crate::pg::lock::Mode;
 use crate::pg::table::Table;
 use crate::pg::tuple::Row;
-use crate::pg::{compat, heap, list};
+use crate::pg::{compat, heap, hook, list};
 
 static NEXT_RELATION: Global<Cell<pg_sys::get_relation_info_hook_type>> = Global::new(Cell::new(None));
 static NEXT_PATHS: Global<Cell<pg_sys::set_rel_pathlist_hook_type>> = Global::new(Cell::new(None));
@@ -29,11 +30,11 @@ static NEXT_STAGE: Global<Cell<pg_sys::create_upper_paths_hook_type>> = Global::
 static FUNCTIONS: Global<RefCell<Vec<Oid>>> = Global::new(RefCell::new(Vec::new()));
 
 pub(super) fn install<P: Policies>() {
-    // SAFETY: runs once, while the library loads.
+    // SAFETY: the hooks are the server's.
     unsafe {
-        NEXT_STAGE.set((&raw mut pg_sys::create_upper_paths_hook).replace(Some(on_stage::<P>)));
-        NEXT_RELATION.set((&raw mut pg_sys::get_relation_info_hook).replace(Some(on_relation::<P>)));
-        NEXT_PATHS.set((&raw mut pg_sys::set_rel_pathlist_hook).replace(Some(on_paths)));
+        hook::chain(&raw mut pg_sys::create_upper_paths_hook, on_stage::<P>, |next| NEXT_STAGE.set(Some(next)));
+        hook::chain(&raw mut pg_sys::get_relation_info_hook, on_relation::<P>, |next| NEXT_RELATION.set(Some(next)));
+        hook::chain(&raw mut pg_sys::set_rel_pathlist_hook, on_paths, |next| NEXT_PATHS.set(Some(next)));
     }
 }
 
@@ -242,10 +243,10 @@ sql_functions!(planner_support);
 /// Lends out the row that a qual which acts is being asked about, with its table. None if the table is gone.
 pub fn with_scanned_row<R>(call: &Call, work: impl FnOnce(&Table, &Row) -> R) -> Result<Option<R>> {
     // No expression in SQL has this type, so the call is one that this file made.
-    if call.type_of(2) != pg_sys::INTERNALOID {
+    if call.type_of(Signature::GUARD) != pg_sys::INTERNALOID {
         return Err(Call::wrong_context("by a plan of pg_ttl's making"));
     }
-    let (table, place) = (call.require(0)?, call.require(3)?);
+    let (table, place) = (call.require(Signature::TABLE)?, call.require(Signature::PLACE)?);
     // SAFETY: the scan has found the row at this place visible, and keeps its page pinned.
     let lend = |table: &Table| unsafe { heap::with_row_at(table, place, |row| work(table, row)) };
     Ok(Table::open(table, Mode::RowExclusive, lend).flatten())

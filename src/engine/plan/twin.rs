@@ -19,10 +19,16 @@ use crate::pg::{compat, list};
 #[derive(Clone, Copy)]
 pub struct Twin {
     number: usize,
+    /// The DELETE's target.
+    pub table: Oid,
     /// It selects `tableoid, ctid`.
     pub query: *mut Query,
     /// The CTEs that it reads of the statement, where the DELETE is itself one of them.
     pub outer_ctes: *mut List,
+}
+
+pub fn is_same_family(table: Oid, other: Oid) -> bool {
+    syscat::lineage(table).last() == syscat::lineage(other).last()
 }
 
 pub(super) unsafe fn target_of(delete: *mut Query) -> *mut RangeTblEntry {
@@ -46,11 +52,43 @@ pub(super) unsafe fn is_needless(delete: *mut Query) -> bool {
         && !can_fail()
 }
 
-/// What a query tree reads, at any depth.
+/// What a query tree reads and does, at any depth.
 #[derive(Default)]
 struct Reads<'a> {
     tables: Vec<Oid>,
     ctes: Vec<&'a CStr>,
+    /// It calls a function of the server's whose effect may outlast a rollback, such as `nextval`.
+    has_lasting_effect: bool,
+    /// It may give a value to code that a user wrote.
+    has_users_code: bool,
+}
+
+unsafe extern "C-unwind" fn note_function(function: Oid, reads: *mut c_void) -> bool {
+    let reads = &mut *reads.cast::<Reads>();
+    entry_point(|| {
+        if function.to_u32() >= pg_sys::FirstNormalObjectId {
+            reads.has_users_code = true;
+        } else if pg_sys::func_volatile(function) as u8 == b'v' && pg_sys::func_parallel(function) as u8 != b's' {
+            reads.has_lasting_effect = true;
+        }
+        false
+    })
+}
+
+/// Whether the node runs no code but the functions that it names. Making a value of a user's type can run the checks of
+/// a domain.
+unsafe fn is_transparent(node: &mut Node) -> bool {
+    use NodeTag::*;
+    match node.type_ {
+        T_FuncExpr => {
+            let result = pg_sys::exprType(node);
+            result.to_u32() < pg_sys::FirstNormalObjectId && result != pg_sys::RECORDOID
+        }
+        T_List | T_FromExpr | T_JoinExpr | T_RangeTblRef | T_TargetEntry | T_CommonTableExpr | T_SubLink | T_Var
+        | T_Const | T_Param | T_BoolExpr | T_NullTest | T_BooleanTest | T_OpExpr | T_ScalarArrayOpExpr
+        | T_DistinctExpr | T_RelabelType | T_CoalesceExpr | T_SQLValueFunction => true,
+        _ => false,
+    }
 }
 
 unsafe extern "C-unwind" fn collect(node: *mut Node, reads: *mut c_void) -> bool {
@@ -66,6 +104,10 @@ unsafe extern "C-unwind" fn collect(node: *mut Node, reads: *mut c_void) -> bool
         } else if list::is_a(node, NodeTag::T_Query) {
             pg_sys::query_tree_walker(node.cast(), Some(collect), reads, pg_sys::QTW_EXAMINE_RTES_BEFORE as i32)
         } else {
+            if let Some(node) = node.as_mut() {
+                (*reads.cast::<Reads>()).has_users_code |= !is_transparent(node);
+                pg_sys::check_functions_in_node(node, Some(note_function), reads);
+            }
             pg_sys::expression_tree_walker(node, Some(collect), reads)
         }
     })
@@ -81,7 +123,12 @@ impl Reads<'_> {
         let mut read = null_mut();
         for &cte in ctes.iter().rev() {
             if self.ctes.contains(&CStr::from_ptr((*cte).ctename)) {
-                self.add((*cte).ctequery.cast());
+                let (query, had_effect) = ((*cte).ctequery.cast::<Query>(), self.has_lasting_effect);
+                self.add(query);
+                // A data-modifying CTE is not run again.
+                if (*query).commandType != CmdType::CMD_SELECT {
+                    self.has_lasting_effect = had_effect;
+                }
                 read = pg_sys::lcons(pg_sys::copyObjectImpl(cte.cast()), read);
             }
         }
@@ -91,7 +138,7 @@ impl Reads<'_> {
 
 impl Twin {
     /// None if the condition reads the target's table again: what it says of a row may then depend on that row being
-    /// absent, as in `id NOT IN (the newest ten)`.
+    /// absent, as in `id NOT IN (the newest ten)`. None also if running it twice would show.
     pub(super) unsafe fn of(delete: *mut Query, outer_ctes: &[*mut CommonTableExpr], number: usize) -> Option<Self> {
         let query = pg_sys::copyObjectImpl(delete.cast()).cast::<Query>();
         let (target, index) = (target_of(query), (*query).resultRelation);
@@ -120,9 +167,17 @@ impl Twin {
         reads.add(query);
         (*query).cteList = reads.follow(&own_ctes);
         let outer_ctes = reads.follow(outer_ctes);
-        let top = |table| syscat::lineage(table).last();
-        let family = top((*target).relid);
-        reads.tables.into_iter().all(|table| top(table) != family).then_some(Self { number, query, outer_ctes })
+        let twin = Self { number, table: (*target).relid, query, outer_ctes };
+        let reads_itself = reads.tables.into_iter().any(|table| is_same_family(table, twin.table));
+        (!reads_itself && !reads.has_lasting_effect).then_some(twin)
+    }
+
+    /// Whether the condition could tell its author what is in a hidden row.
+    pub unsafe fn has_users_code(&self) -> bool {
+        let mut reads = Reads::default();
+        reads.add(self.query);
+        collect(self.outer_ctes.cast(), (&raw mut reads).cast());
+        reads.has_users_code
     }
 
     unsafe fn entry_in<'a>(plan: *mut PlannedStmt, number: usize) -> Option<&'a mut RangeTblEntry> {
@@ -145,7 +200,7 @@ impl Twin {
     pub unsafe fn in_plan(plan: *mut PlannedStmt, index: usize) -> Option<Self> {
         let number = scan_kind::number_of(&*list::pointers::<RangeTblEntry>((*plan).rtable).nth(index - 1)?);
         let entry = Self::entry_in(plan, number).filter(|entry| !entry.subquery.is_null())?;
-        Some(Self { number, query: entry.subquery, outer_ctes: entry.values_lists })
+        Some(Self { number, table: entry.relid, query: entry.subquery, outer_ctes: entry.values_lists })
     }
 
     #[inline]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Oid};
 
-use super::reader::Reader;
+use super::reader::{Reader, Values};
 use crate::base::error::{Error, Result};
 use crate::base::time::Micros;
 use crate::domain::inputs::Inputs;
@@ -17,14 +17,14 @@ use crate::pg::text;
 
 const REMEMBERED: usize = 32;
 
-struct Known {
+struct Parsed {
     json: Vec<u8>,
     types: Inputs<Oid>,
     reader: Rc<Reader>,
 }
 
 /// Parsing the rule again for each statement would be most of what hiding costs a look-up by key.
-static RECENT: Global<RefCell<VecDeque<Known>>> = Global::new(RefCell::new(VecDeque::new()));
+static RECENT: Global<RefCell<VecDeque<Parsed>>> = Global::new(RefCell::new(VecDeque::new()));
 
 fn reader_for(json: &[u8], types: Inputs<Oid>) -> Result<Rc<Reader>> {
     if let Some(known) = RECENT.borrow().iter().find(|known| known.types == types && known.json == json) {
@@ -35,9 +35,30 @@ fn reader_for(json: &[u8], types: Inputs<Oid>) -> Result<Rc<Reader>> {
     if reader.check().is_ok() && types.iter().all(|type_oid| type_oid.to_u32() < pg_sys::FirstNormalObjectId) {
         let mut recent = RECENT.borrow_mut();
         recent.truncate(REMEMBERED);
-        recent.push_front(Known { json: json.to_vec(), types, reader: Rc::clone(&reader) });
+        recent.push_front(Parsed { json: json.to_vec(), types, reader: Rc::clone(&reader) });
     }
     Ok(reader)
+}
+
+/// Where a function takes the rule, and the rule's inputs, which are its last arguments.
+#[derive(Clone, Copy)]
+pub struct Signature {
+    rule: usize,
+    first_input: usize,
+}
+
+impl Signature {
+    /// `(rule, inputs...)`
+    pub const INDEX_KEY: Self = Self { rule: 0, first_input: 1 };
+    /// `(table, rule, inputs...)`
+    pub const QUAL: Self = Self { rule: 1, first_input: 2 };
+    /// `(table, rule, NULL::internal, ctid, inputs...)`
+    pub const ACTING_QUAL: Self = Self { rule: 1, first_input: 4 };
+
+    /// The other arguments of quals.
+    pub const TABLE: usize = 0;
+    pub const GUARD: usize = 2;
+    pub const PLACE: usize = 3;
 }
 
 /// The rule of one FuncExpr, with whatever else its function keeps between rows. It is the call's state, so it is
@@ -45,7 +66,7 @@ fn reader_for(json: &[u8], types: Inputs<Oid>) -> Result<Rc<Reader>> {
 pub struct CallRule<T> {
     reader: Rc<Reader>,
     first_input: usize,
-    kept: T,
+    state: T,
 }
 
 /// A [`CallRule`] with the arguments of the running call.
@@ -55,12 +76,10 @@ pub struct Applied<'a, T> {
 }
 
 impl<T: 'static> CallRule<T> {
-    /// The rule is the argument at `json`, and its inputs are those from `first_input` on.
     #[inline]
     pub fn of(
         call: &Call,
-        json: usize,
-        first_input: usize,
+        Signature { rule: json, first_input }: Signature,
         keep: impl FnOnce(&Reader) -> Result<T>,
     ) -> Result<Applied<'_, T>> {
         let rule = call.state(|| {
@@ -68,7 +87,7 @@ impl<T: 'static> CallRule<T> {
             let types = types.ok_or_else(Reader::misfit)?;
             let reader = call.with_constant(json, |json| reader_for(json, types));
             let reader = reader.ok_or_else(|| Error::bad_argument("the rule must be a constant"))??;
-            Ok(Self { kept: keep(&reader)?, reader, first_input })
+            Ok(Self { state: keep(&reader)?, reader, first_input })
         })?;
         Ok(Applied { rule, call })
     }
@@ -82,15 +101,17 @@ impl<T: 'static> CallRule<T> {
 
 impl<'a, T> Applied<'a, T> {
     #[inline]
-    pub fn kept(&self) -> &'a T {
-        &self.rule.kept
+    pub fn state(&self) -> &'a T {
+        &self.rule.state
     }
 
     #[inline]
     pub fn expiry(&self) -> Micros {
         let first = self.rule.first_input;
         // SAFETY: the reader was made for the types in this call's expression.
-        unsafe { self.rule.reader.expiry(self.call.datum(first), self.call.datum(first + 1)) }
+        unsafe {
+            self.rule.reader.expiry(Values { time: self.call.datum(first), lifetime: self.call.datum(first + 1) })
+        }
     }
 
     /// The time input taken as a `timestamptz`, which it is where `Reader::last_expired_instant` has an answer.

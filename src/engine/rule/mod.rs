@@ -9,7 +9,7 @@ mod reader;
 mod row;
 mod shape;
 
-pub use arguments::CallRule;
-
+pub use arguments::{CallRule, Signature};
+pub use reader::Values;
 pub use row::RowRule;
 pub use shape::{Element, Shape};

@@ -16,6 +16,19 @@ use crate::pg::datum::{self, FromSql};
 use crate::pg::text;
 use crate::pg::zone::TimeZone;
 
+/// A row's values of a rule's inputs. None is NULL, or an input that the rule lacks.
+#[derive(Clone, Copy)]
+pub struct Values {
+    pub time: Option<Datum>,
+    pub lifetime: Option<Datum>,
+}
+
+impl Values {
+    pub fn of_time(time: Option<Datum>) -> Self {
+        Self { time, lifetime: None }
+    }
+}
+
 /// A rule, fitted to the types of its inputs.
 pub struct Reader {
     rule: Rule,
@@ -87,7 +100,7 @@ impl Reader {
 
     /// The values must have the types that the reader was made for.
     #[inline]
-    pub unsafe fn read(&self, time: Option<Datum>, lifetime: Option<Datum>) -> (Time, Lifetime) {
+    pub unsafe fn read(&self, Values { time, lifetime }: Values) -> (Time, Lifetime) {
         let time = match time {
             None => Time::Absent,
             Some(value) if self.time == (Shape { element: Element::Instant, array: false }) => {
@@ -101,8 +114,8 @@ impl Reader {
 
     /// As for `read`.
     #[inline]
-    pub unsafe fn expiry(&self, time: Option<Datum>, lifetime: Option<Datum>) -> Micros {
-        let (time, lifetime) = self.read(time, lifetime);
+    pub unsafe fn expiry(&self, values: Values) -> Micros {
+        let (time, lifetime) = self.read(values);
         self.rule.expiry(time, lifetime)
     }
 

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString};
 
 use pgrx::pg_sys::Datum;
 
-use super::reader::Reader;
+use super::reader::{Reader, Values};
 use crate::base::error::Result;
 use crate::base::time::Micros;
 use crate::domain::inputs::Inputs;
@@ -53,13 +53,13 @@ impl RowRule {
     pub fn read(&self, row: &Row) -> (Time, Lifetime) {
         let lifetime = self.columns.lifetime.as_ref().and_then(|column| Self::value(row, column));
         // SAFETY: `value` checks the types.
-        unsafe { self.reader.read(Self::value(row, &self.columns.time), lifetime) }
+        unsafe { self.reader.read(Values { time: Self::value(row, &self.columns.time), lifetime }) }
     }
 
     #[inline]
     pub fn time(&self, row: &Row) -> Time {
         // SAFETY: `value` checks the type.
-        unsafe { self.reader.read(Self::value(row, &self.columns.time), None) }.0
+        unsafe { self.reader.read(Values::of_time(Self::value(row, &self.columns.time))) }.0
     }
 
     #[inline]

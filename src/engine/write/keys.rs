@@ -11,10 +11,10 @@ use crate::pg::{compat, list, memory, xact};
 
 const MOST_COLUMNS: usize = pg_sys::INDEX_MAX_KEYS as usize;
 
-pub struct Key {
+pub struct UniqueKey {
     index: Oid,
     /// The key's columns, unless it has expressions or a predicate.
-    plain: Option<Vec<i16>>,
+    columns: Option<Vec<i16>>,
     /// Every column that decides the key, or whether the row has one.
     inputs: Vec<i16>,
     /// For each key column, the strategy and function that say two values collide.
@@ -22,21 +22,24 @@ pub struct Key {
     is_immediate: bool,
 }
 
-pub struct Holders<T> {
+pub struct Conflicts<T> {
     pub rows: Vec<T>,
     /// Another transaction had to end first.
     pub waited: bool,
 }
 
-struct Values([Datum; MOST_COLUMNS], [bool; MOST_COLUMNS]);
+struct Values {
+    datums: [Datum; MOST_COLUMNS],
+    nulls: [bool; MOST_COLUMNS],
+}
 
 impl Values {
     fn new() -> Self {
-        Self([Datum::from(0); MOST_COLUMNS], [false; MOST_COLUMNS])
+        Self { datums: [Datum::from(0); MOST_COLUMNS], nulls: [false; MOST_COLUMNS] }
     }
 }
 
-impl Key {
+impl UniqueKey {
     pub fn all(write: &Write) -> Vec<Self> {
         // SAFETY: the table is open, and its indexes are locked as the executor locks them.
         unsafe {
@@ -73,16 +76,16 @@ impl Key {
             )
         });
 
-        let columns = &info.ii_IndexAttrNumbers[..count];
+        let numbers = &info.ii_IndexAttrNumbers[..count];
         let mut used = null_mut();
         pg_sys::pull_varattnos(info.ii_Expressions.cast(), 1, &mut used);
         pg_sys::pull_varattnos(info.ii_Predicate.cast(), 1, &mut used);
         // Column 0 is the whole row.
         let uses = |column: i16| list::has_column(used, column);
         let inputs =
-            (1..=table_columns).filter(|&column| columns.contains(&column) || uses(column) || uses(0)).collect();
-        let plain = (info.ii_Expressions.is_null() && info.ii_Predicate.is_null()).then(|| columns.to_vec());
-        Some(Self { index: (*index).rd_id, plain, inputs, tests: tests.collect(), is_immediate: form.indimmediate })
+            (1..=table_columns).filter(|&column| numbers.contains(&column) || uses(column) || uses(0)).collect();
+        let columns = (info.ii_Expressions.is_null() && info.ii_Predicate.is_null()).then(|| numbers.to_vec());
+        Some(Self { index: (*index).rd_id, columns, inputs, tests: tests.collect(), is_immediate: form.indimmediate })
     }
 
     /// False for a deferrable constraint.
@@ -97,7 +100,7 @@ impl Key {
     /// What `expired` makes of each row that holds the new row's key, leaving out those that this statement wrote.
     ///
     /// It first waits for transactions that are changing such a row, as the server's own check is about to.
-    pub fn holders<T>(&self, write: &Write, expired: impl Fn(&Row) -> Option<T>) -> Holders<T> {
+    pub fn conflicts<T>(&self, write: &Write, expired: impl Fn(&Row) -> Option<T>) -> Conflicts<T> {
         // SAFETY: this follows check_exclusion_or_unique_constraint.
         unsafe {
             let index = pg_sys::index_open(self.index, Mode::RowExclusive as i32);
@@ -105,15 +108,15 @@ impl Key {
             assert!(form.indrelid == write.table(), "the key is another table's");
             let mut values = Values::new();
             let indexed = form.indisready && self.compute(index, write, &mut values);
-            let collides = indexed && (form.indnullsnotdistinct || !values.1[..self.tests.len()].contains(&true));
-            let mut holders = Holders { rows: Vec::new(), waited: false };
+            let collides = indexed && (form.indnullsnotdistinct || !values.nulls[..self.tests.len()].contains(&true));
+            let mut conflicts = Conflicts { rows: Vec::new(), waited: false };
             if collides {
                 let scans = std::iter::repeat_with(|| self.scan(index, write, &values, &expired));
-                holders.rows =
-                    scans.inspect(|rows| holders.waited |= rows.is_none()).flatten().next().unwrap_or_default();
+                conflicts.rows =
+                    scans.inspect(|rows| conflicts.waited |= rows.is_none()).flatten().next().unwrap_or_default();
             }
             pg_sys::index_close(index, Mode::RowExclusive as i32);
-            holders
+            conflicts
         }
     }
 
@@ -130,9 +133,9 @@ impl Key {
     /// Returns false if the index's predicate leaves the row out.
     unsafe fn compute(&self, index: Relation, write: &Write, values: &mut Values) -> bool {
         let split = |value: Option<Datum>| (value.unwrap_or(Datum::from(0)), value.is_none());
-        if let Some(columns) = &self.plain {
+        if let Some(columns) = &self.columns {
             for (i, &column) in columns.iter().enumerate() {
-                (values.0[i], values.1[i]) = split(write.value(column));
+                (values.datums[i], values.nulls[i]) = split(write.value(column));
             }
             return true;
         }
@@ -145,7 +148,7 @@ impl Key {
         pg_sys::MemoryContextReset((*context).ecxt_per_tuple_memory);
         let indexed = pg_sys::ExecQual((*info).ii_PredicateState, context);
         if indexed {
-            pg_sys::FormIndexDatum(info, slot, estate, values.0.as_mut_ptr(), values.1.as_mut_ptr());
+            pg_sys::FormIndexDatum(info, slot, estate, values.datums.as_mut_ptr(), values.nulls.as_mut_ptr());
         }
         indexed
     }
@@ -161,7 +164,7 @@ impl Key {
         let table = write.data.tg_relation;
         let mut keys = vec![pg_sys::ScanKeyData::default(); self.tests.len()];
         for (i, (key, &(strategy, function))) in keys.iter_mut().zip(&self.tests).enumerate() {
-            let flags = if values.1[i] { pg_sys::SK_ISNULL | pg_sys::SK_SEARCHNULL } else { 0 };
+            let flags = if values.nulls[i] { pg_sys::SK_ISNULL | pg_sys::SK_SEARCHNULL } else { 0 };
             pg_sys::ScanKeyEntryInitialize(
                 key,
                 flags as i32,
@@ -170,7 +173,7 @@ impl Key {
                 Oid::INVALID,
                 *(*index).rd_indcollation.add(i),
                 function,
-                values.0[i],
+                values.datums[i],
             );
         }
         let mut dirty =
@@ -180,7 +183,7 @@ impl Key {
         pg_sys::index_rescan(scan, keys.as_mut_ptr(), keys.len() as i32, null_mut(), 0);
         let slot = pg_sys::table_slot_create(table, null_mut());
 
-        let (mut holders, mut busy) = (Vec::new(), None);
+        let (mut conflicts, mut busy) = (Vec::new(), None);
         while busy.is_none() && pg_sys::index_getnext_slot(scan, pg_sys::ScanDirection::ForwardScanDirection, slot) {
             let row = Row::in_slot(slot, table);
             let ours = row.own_command().is_some_and(|command| command >= (*xact::active_snapshot()).curcid);
@@ -190,21 +193,21 @@ impl Key {
             {
                 continue;
             }
-            let holder = expired(&row);
+            let conflict = expired(&row);
             let changing = [(*dirty).xmin, (*dirty).xmax].into_iter().find(|&xid| xid != pg_sys::InvalidTransactionId);
             // A deferrable key does not wait for a live row until it is checked.
             match changing {
-                Some(xid) if holder.is_some() || (*(*index).rd_index).indimmediate => {
+                Some(xid) if conflict.is_some() || (*(*index).rd_index).indimmediate => {
                     busy = Some((xid, (*dirty).speculativeToken, row.tid()))
                 }
-                _ => holders.extend(holder),
+                _ => conflicts.extend(conflict),
             }
         }
         pg_sys::ExecDropSingleTupleTableSlot(slot);
         pg_sys::index_endscan(scan);
 
         match busy {
-            None => return Some(holders),
+            None => return Some(conflicts),
             Some((xid, 0, row)) => {
                 pg_sys::XactLockTableWait(xid, table, &mut row.pointer(), pg_sys::XLTW_Oper::XLTW_InsertIndexUnique)
             }
@@ -218,11 +221,22 @@ impl Key {
         let (estate, _) = write.load();
         (*(*estate).es_per_tuple_exprcontext).ecxt_scantuple = slot;
         let mut old = Values::new();
-        pg_sys::FormIndexDatum(self.info(index, write, estate), slot, estate, old.0.as_mut_ptr(), old.1.as_mut_ptr());
-        self.tests.iter().enumerate().all(|(i, test)| {
-            !old.1[i]
-                && pg_sys::OidFunctionCall2Coll(test.1, *(*index).rd_indcollation.add(i), old.0[i], new.0[i]).value()
-                    as u8
+        pg_sys::FormIndexDatum(
+            self.info(index, write, estate),
+            slot,
+            estate,
+            old.datums.as_mut_ptr(),
+            old.nulls.as_mut_ptr(),
+        );
+        self.tests.iter().enumerate().all(|(i, &(_, collides))| {
+            !old.nulls[i]
+                && pg_sys::OidFunctionCall2Coll(
+                    collides,
+                    *(*index).rd_indcollation.add(i),
+                    old.datums[i],
+                    new.datums[i],
+                )
+                .value() as u8
                     != 0
         })
     }

@@ -1,6 +1,7 @@
 //! A row on its way into a table, as a BEFORE trigger sees it.
 
 use std::cell::{OnceCell, RefCell};
+use std::marker::PhantomData;
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, EState, ExprState, NodeTag, Oid, TriggerData, TupleTableSlot};
@@ -23,7 +24,7 @@ pub(super) struct Expressions {
 }
 
 /// The trigger's state: the engine's, and its caller's.
-struct Statement<T> {
+struct TriggerState<T> {
     expressions: Expressions,
     kept: T,
 }
@@ -33,6 +34,8 @@ pub struct Write<'a> {
     pub(super) data: &'a TriggerData,
     /// Lasts as long as the statement.
     context: pg_sys::MemoryContext,
+    /// Lasts as long as the call.
+    row_context: pg_sys::MemoryContext,
     tuple: pg_sys::HeapTuple,
     old: Option<Row>,
 }
@@ -51,11 +54,12 @@ impl<'a> Write<'a> {
             let data = data.ok_or_else(|| Call::wrong_context("before each inserted or updated row"))?;
             let updating = data.tg_event & pg_sys::TRIGGER_EVENT_OPMASK == pg_sys::TRIGGER_EVENT_UPDATE;
             let statement = call.state(|| {
-                Ok(Statement { expressions: Expressions::default(), kept: begin((*data.tg_relation).rd_id)? })
+                Ok(TriggerState { expressions: Expressions::default(), kept: begin((*data.tg_relation).rd_id)? })
             })?;
             let write = Self {
                 expressions: &statement.expressions,
                 context: call.context(),
+                row_context: call.result_context(),
                 tuple: if updating { data.tg_newtuple } else { data.tg_trigtuple },
                 old: updating.then(|| Row::new(*data.tg_trigtuple, (*data.tg_relation).rd_att)),
                 data,
@@ -191,16 +195,18 @@ impl<'a> Write<'a> {
     /// Gives an updated row the time that it had.
     pub fn restore_stamp(&mut self, rule: &RowRule) {
         let column = rule.columns().time.number;
-        if let Some(old) = self.old.as_ref().filter(|_| self.changes(column)).map(|old| old.datum(column)) {
+        if let (Some(old), true) = (&self.old, self.changes(column)) {
             // SAFETY: the value is this column's.
-            unsafe { self.set(column, old) }
+            unsafe { self.set(column, old.datum(column)) }
         }
     }
 
     unsafe fn set(&mut self, column: i16, value: Option<Datum>) {
         let (column, datum, null) =
             (&mut i32::from(column), &mut value.unwrap_or(Datum::from(0)), &mut value.is_none());
-        self.tuple = pg_sys::heap_modify_tuple_by_cols(self.tuple, self.description(), 1, column, datum, null);
+        self.tuple = memory::within(self.row_context, || {
+            pg_sys::heap_modify_tuple_by_cols(self.tuple, self.description(), 1, column, datum, null)
+        });
     }
 
     pub fn lifetime(&self, rule: &RowRule) -> Lifetime {
@@ -211,20 +217,20 @@ impl<'a> Write<'a> {
     }
 
     /// The trigger's result.
-    pub fn finish(self) -> TriggerResult {
-        TriggerResult(self.tuple)
+    pub fn finish(self) -> TriggerResult<'a> {
+        TriggerResult(self.tuple, PhantomData)
     }
 }
 
 /// A trigger returns a null pointer, and never NULL.
-pub struct TriggerResult(pg_sys::HeapTuple);
+pub struct TriggerResult<'a>(pg_sys::HeapTuple, PhantomData<&'a Call>);
 
-impl TriggerResult {
-    pub const NOTHING: Self = Self(null_mut());
+impl TriggerResult<'_> {
+    pub const NOTHING: Self = Self(null_mut(), PhantomData);
 }
 
 // SAFETY: a BEFORE trigger returns the row to write, or a null pointer.
-unsafe impl ToSql for TriggerResult {
+unsafe impl ToSql for TriggerResult<'_> {
     fn writes(type_oid: Oid) -> bool {
         type_oid == pg_sys::TRIGGEROID
     }

@@ -51,10 +51,19 @@ pub fn may_read(table: Oid, columns: &[i16]) -> bool {
     }
 }
 
+/// Whether the current role has SELECT on the table itself, as pg_dump needs.
+pub fn may_read_whole(table: Oid) -> bool {
+    may(current_role(), table, pg_sys::ACL_SELECT as _)
+}
+
 pub fn may_insert(role: Oid, table: Oid) -> bool {
+    may(role, table, pg_sys::ACL_INSERT as _)
+}
+
+fn may(role: Oid, table: Oid, right: pg_sys::AclMode) -> bool {
     scope::require_transaction();
     // SAFETY: a catalog look-up that allows for a table dropped meanwhile.
-    unsafe { pg_sys::pg_class_aclcheck_ext(table, role, pg_sys::ACL_INSERT as _, &mut false) == AclResult::ACLCHECK_OK }
+    unsafe { pg_sys::pg_class_aclcheck_ext(table, role, right, &mut false) == AclResult::ACLCHECK_OK }
 }
 
 pub fn is_superuser() -> bool {
@@ -85,7 +94,7 @@ pub fn as_role<R>(role: Oid, settings: &[(&CStr, &str)], work: impl FnOnce() -> 
 }
 
 /// For our own SQL, in which every name is quoted and qualified.
-pub fn as_plain<R>(role: Oid, work: impl FnOnce() -> R) -> R {
+pub fn for_own_sql<R>(role: Oid, work: impl FnOnce() -> R) -> R {
     let settings =
         [(c"search_path", "pg_catalog, pg_temp"), (c"client_min_messages", "warning"), (c"default_tablespace", "")];
     as_role(role, &settings, work)
@@ -93,5 +102,5 @@ pub fn as_plain<R>(role: Oid, work: impl FnOnce() -> R) -> R {
 
 /// The same as a superuser, for SQL that runs none of a user's code.
 pub fn as_system<R>(work: impl FnOnce() -> R) -> R {
-    as_plain(pg_sys::BOOTSTRAP_SUPERUSERID.into(), work)
+    for_own_sql(pg_sys::BOOTSTRAP_SUPERUSERID.into(), work)
 }

@@ -72,9 +72,18 @@ pub fn blockers() -> Vec<i32> {
     let pids = waiters.flat_map(|waiter| unsafe {
         let array = pgrx::direct_function_call_as_datum(pg_sys::pg_blocking_pids, &[Some(Datum::from(waiter.pid))]);
         let array = array.expect("not null").cast_mut_ptr::<pg_sys::ArrayType>();
-        let count = if (*array).ndim == 0 { 0 } else { *array.add(1).cast::<i32>() };
-        let first = array.byte_add(pg_sys::MAXALIGN(size_of_val(&*array) + 2 * size_of::<i32>())).cast::<i32>();
-        (0..count as usize).map(move |index| *first.add(index))
+        let (mut pids, mut count) = (std::ptr::null_mut(), 0);
+        pg_sys::deconstruct_array(
+            array,
+            pg_sys::INT4OID,
+            4,
+            true,
+            b'i' as _,
+            &mut pids,
+            std::ptr::null_mut(),
+            &mut count,
+        );
+        (0..count as usize).map(move |index| (*pids.add(index)).value() as i32)
     });
     pids.collect()
 }

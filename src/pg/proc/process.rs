@@ -78,6 +78,9 @@ impl Child {
 pub fn connect(database: Option<Oid>) {
     // SAFETY: the handlers are the server's own.
     unsafe {
+        let is_new_worker =
+            !pg_sys::MyBgworkerEntry.is_null() && pg_sys::Mode == pg_sys::ProcessingMode::InitProcessing;
+        assert!(is_new_worker, "only a background process connects, and once");
         compat::on_signal(libc::SIGHUP, ffi::SignalHandlerForConfigReload);
         compat::on_signal(libc::SIGINT, ffi::StatementCancelHandler);
         compat::on_signal(
@@ -156,7 +159,7 @@ pub struct Latch(AtomicPtr<pg_sys::Latch>);
 unsafe impl Plain for Latch {}
 
 impl Latch {
-    /// Makes it this process's.
+    /// Points it at the calling process's own latch.
     pub fn claim(&self) {
         // SAFETY: a process that has a PGPROC keeps it, and its latch there.
         self.0.store(unsafe { &raw mut pg_sys::MyProc.as_mut().expect("the process is connected").procLatch }, SeqCst);

@@ -13,7 +13,7 @@ use crate::base::plain::{plain, zeroed, Plain};
 use crate::pg::compat::{self, HashParameters, HashScan};
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
-use crate::pg::memory;
+use crate::pg::{memory, scope};
 
 /// What a region asks of the server, and once the server has started, what it got.
 struct Allocation {
@@ -153,7 +153,8 @@ impl<V: Plain + Copy> Map<V> {
 
     /// `entry` is null, or an entry of this table that is locked.
     unsafe fn locked<R>(&self, entry: *mut c_void, work: impl FnOnce(&mut V) -> R) -> Option<R> {
-        let result = work(&mut entry.cast::<Entry<V>>().as_mut()?.value);
+        let value = &mut entry.cast::<Entry<V>>().as_mut()?.value;
+        let result = scope::under_light_lock(|| work(value));
         ffi::dshash_release_lock(self.table.get(), entry);
         Some(result)
     }
@@ -195,7 +196,7 @@ impl<V: Plain + Copy> Map<V> {
         unsafe {
             ffi::dshash_seq_init(scan, table, true);
             while let Some(entry) = guarded(|| ffi::dshash_seq_next(scan)).cast::<Entry<V>>().as_mut() {
-                if !keep(entry.key, &mut entry.value) {
+                if !scope::under_light_lock(|| keep(entry.key, &mut entry.value)) {
                     guarded(|| ffi::dshash_delete_current(scan));
                 }
             }

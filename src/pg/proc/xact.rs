@@ -14,6 +14,7 @@ use crate::pg::{compat, error, memory, scope};
 /// A transaction of a background process, which is rolled back if `work` fails.
 pub fn bare<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     assert!(!scope::in_transaction());
+    scope::require_no_light_lock();
     // SAFETY: no transaction is open. Recovery from an error follows autovacuum's.
     unsafe {
         let result = error::catch(|| {
@@ -101,6 +102,7 @@ pub fn trial<T>(work: impl FnOnce() -> T) -> Result<T> {
 
 fn subtransaction<T>(commits: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
     scope::require_transaction();
+    scope::require_no_light_lock();
     // SAFETY: this follows PL/pgSQL's exception blocks.
     unsafe {
         let (context, owner) = (pg_sys::CurrentMemoryContext, pg_sys::CurrentResourceOwner);

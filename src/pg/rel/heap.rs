@@ -10,8 +10,7 @@ use crate::pg::memory::{self, Scratch};
 use crate::pg::tuple::{Row, Tid, Version};
 use crate::pg::{compat, error, xact};
 
-/// `MaxHeapTuplesPerPage`, rounded up.
-const MOST_ROWS: usize = pg_sys::BLCKSZ as usize / 28;
+const MOST_ROWS: usize = compat::MaxHeapTuplesPerPage as usize;
 
 /// A pinned heap page. While the pin lasts no tuple on the page is moved or freed.
 pub struct Block {

@@ -7,7 +7,7 @@ use pgrx::pg_sys::{self, Datum, ObjectAccessType, ObjectAddress, Oid};
 
 use crate::pg::ffi::entry_point;
 use crate::pg::global::Global;
-use crate::pg::{compat, list, scope, text, xact};
+use crate::pg::{compat, hook, list, scope, text, xact};
 
 pub enum Change {
     RelationCreated(Oid),
@@ -40,8 +40,8 @@ pub trait Cache {
 static NEXT: Global<Cell<pg_sys::object_access_hook_type>> = Global::new(Cell::new(None));
 
 pub fn observe<O: Observer>() {
-    // SAFETY: runs once, while the library loads.
-    unsafe { NEXT.set((&raw mut pg_sys::object_access_hook).replace(Some(on_access::<O>))) }
+    // SAFETY: the hook is the server's.
+    unsafe { hook::chain(&raw mut pg_sys::object_access_hook, on_access::<O>, |next| NEXT.set(Some(next))) }
 }
 
 unsafe extern "C-unwind" fn on_access<O: Observer>(
@@ -77,10 +77,10 @@ unsafe extern "C-unwind" fn on_access<O: Observer>(
 
 pub fn keep_current<C: Cache>() {
     unsafe extern "C-unwind" fn on_table<C: Cache>(_: Datum, table: Oid) {
-        C::forget((table != Oid::INVALID).then_some(table));
+        entry_point(|| C::forget((table != Oid::INVALID).then_some(table)));
     }
     unsafe extern "C-unwind" fn on_function<C: Cache>(_: Datum, _: c_int, _: u32) {
-        C::functions_changed();
+        entry_point(C::functions_changed);
     }
     // SAFETY: the callbacks need no argument.
     unsafe {

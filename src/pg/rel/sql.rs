@@ -57,8 +57,12 @@ fn run_in_portal(sql: &str) {
             let plans = pg_sys::pg_plan_queries(queries, source, 0, null_mut());
             pg_sys::PortalDefineQuery(portal, null(), source, pg_sys::CreateCommandTag((*raw).stmt), plans, null_mut());
         });
-        pg_sys::PortalStart(portal, null_mut(), 0, null_mut());
-        compat::run_portal(portal, pg_sys::CreateDestReceiver(pg_sys::CommandDest::DestNone));
+        // The statement's commits delete the transaction's context, so that must not be the one to return to.
+        memory::within((*portal).portalContext, || {
+            pg_sys::PortalStart(portal, null_mut(), 0, null_mut());
+            compat::run_portal(portal, pg_sys::CreateDestReceiver(pg_sys::CommandDest::DestNone));
+        });
+        pg_sys::CurrentMemoryContext = pg_sys::CurTransactionContext;
         pg_sys::PortalDrop(portal, false);
     }
 }

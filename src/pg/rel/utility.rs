@@ -11,7 +11,7 @@ use crate::pg::global::Global;
 use crate::pg::list::{self, node_as};
 use crate::pg::lock::Mode;
 use crate::pg::table::Table;
-use crate::pg::{compat, identity, scope, syscat, text};
+use crate::pg::{compat, hook, identity, memory, scope, syscat, text};
 
 pub enum Statement {
     CopyTo,
@@ -57,19 +57,20 @@ pub trait Handler {
 
 pub struct Utility<'a> {
     statement: *mut PlannedStmt,
-
+    /// The hook's, which outlasts this value.
+    context: pg_sys::MemoryContext,
     /// `scope::loans` when the hook was called.
     loans: usize,
     next: &'a dyn Fn(*mut PlannedStmt),
 }
 
 pub fn install<H: Handler>() {
-    // SAFETY: runs once, while the library loads.
-    unsafe { NEXT.set((&raw mut pg_sys::ProcessUtility_hook).replace(Some(hook::<H>)).unwrap_or(NEXT.get())) }
+    // SAFETY: the hook is the server's.
+    unsafe { hook::chain(&raw mut pg_sys::ProcessUtility_hook, process::<H>, |next| NEXT.set(next)) }
 }
 
 #[allow(clippy::too_many_arguments)]
-unsafe extern "C-unwind" fn hook<H: Handler>(
+unsafe extern "C-unwind" fn process<H: Handler>(
     statement: *mut PlannedStmt,
     source: *const c_char,
     read_only: bool,
@@ -82,11 +83,16 @@ unsafe extern "C-unwind" fn hook<H: Handler>(
     let next =
         |statement| NEXT.get()(statement, source, read_only, context, params, environment, destination, completion);
     let node = (*statement).utilityStmt;
-    let Some(read) = reader_for(node).filter(|_| !pg_sys::IsBinaryUpgrade) else { return next(statement) };
+    let (Some(read), false) = (reader_for(node), pg_sys::IsBinaryUpgrade) else { return next(statement) };
     entry_point(|| {
         H::handle(
             read(node),
-            Utility { statement, loans: scope::loans(), next: &|statement| guarded(|| next(statement)) },
+            Utility {
+                statement,
+                context: pg_sys::CurrentMemoryContext,
+                loans: scope::loans(),
+                next: &|statement| guarded(|| next(statement)),
+            },
         );
     });
 }
@@ -207,7 +213,7 @@ impl Utility<'_> {
 
     /// A copy of the statement's node that may be changed.
     unsafe fn edit<T>(&mut self, tag: NodeTag) -> Option<&mut T> {
-        self.statement = pg_sys::copyObjectImpl(self.statement.cast()).cast();
+        self.statement = memory::within(self.context, || pg_sys::copyObjectImpl(self.statement.cast())).cast();
         node_as((*self.statement).utilityStmt, tag)
     }
 
@@ -234,6 +240,7 @@ impl Utility<'_> {
     pub fn copy_by_query(&mut self, table: &Table) {
         // SAFETY: the node's type is checked, and the server's own function validates the column list.
         unsafe {
+            let context = self.context;
             let Some(copy) = self.edit::<pg_sys::CopyStmt>(NodeTag::T_CopyStmt) else { return };
             let numbers =
                 list::integers(pg_sys::CopyGetAttnums((*table.as_ptr()).rd_att, table.as_ptr(), copy.attlist));
@@ -243,9 +250,10 @@ impl Utility<'_> {
                 .collect();
             let query =
                 text::encode(&format!("SELECT {} FROM ONLY {}", columns.join(", "), syscat::quoted_name(table.oid())));
-            let parsed = list::pointers::<pg_sys::RawStmt>(pg_sys::pg_parse_query(query.as_ptr()))
-                .next()
-                .expect("one statement");
+            let parsed =
+                list::pointers::<pg_sys::RawStmt>(memory::within(context, || pg_sys::pg_parse_query(query.as_ptr())))
+                    .next()
+                    .expect("one statement");
             (copy.query, copy.relation, copy.attlist) = ((*parsed).stmt, null_mut(), null_mut());
         }
     }

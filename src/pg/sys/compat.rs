@@ -151,6 +151,14 @@ pub unsafe fn create_shared_area(tranche: c_int) -> *mut dsa_area {
     return dsa_create_ext(tranche, 1 << 20, 1 << 40);
 }
 
+/// IndexInfoFindDataOffset, added to the tuple's address.
+#[inline]
+pub unsafe fn index_tuple_data(tuple: IndexTuple) -> *const c_void {
+    let has_nulls = u32::from((*tuple).t_info) & INDEX_NULL_MASK != 0;
+    let nulls = if has_nulls { size_of::<IndexAttributeBitMapData>() } else { 0 };
+    tuple.byte_add(MAXALIGN(size_of::<IndexTupleData>() + nulls)).cast()
+}
+
 /// Declares copies of the server's constants and structs. A test has the C compiler check them against its headers.
 macro_rules! copied {
     (
@@ -182,6 +190,7 @@ macro_rules! copied {
 type Callback = Option<unsafe extern "C-unwind" fn()>;
 
 copied! {
+    const MaxHeapTuplesPerPage: u32 = (BLCKSZ - 24) / 28;
     const STATEMENT_TIMEOUT: u8 = 3;
     const XLOG_HEAP_DELETE: u8 = 0x10;
     const XLHL_KEYS_UPDATED: u8 = 0x10;

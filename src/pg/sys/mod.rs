@@ -5,6 +5,7 @@ pub mod datum;
 pub mod error;
 pub mod ffi;
 pub mod global;
+pub mod hook;
 pub mod list;
 pub mod memory;
 pub mod scope;

@@ -44,8 +44,9 @@ impl Index {
 
     /// Whether logical replication finds the table's rows by a key, and not by all their values.
     pub fn has_identity(table: Oid) -> bool {
-        let is_identity =
-            |index: &pg_sys::FormData_pg_index| index.indisvalid && (index.indisprimary || index.indisreplident);
+        let is_identity = |index: &pg_sys::FormData_pg_index| {
+            index.indisvalid && index.indimmediate && (index.indisprimary || index.indisreplident)
+        };
         // SAFETY: these are rows of pg_index.
         unsafe { select(INDEXES_OF_TABLE, Some(table), null_mut(), |row| is_identity(row.form())) }.contains(&true)
     }

@@ -6,7 +6,7 @@ mod state;
 use self::batch::Batch;
 pub use self::state::Leaf;
 use crate::base::error::{Code, Error};
-use crate::base::plain::Text;
+use crate::base::plain::FixedText;
 use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::domain::pacing::{Budget, Usage};
 use crate::domain::retry::Cause;
@@ -156,7 +156,8 @@ impl Leaf {
             (entry.counters.last_run, entry.counters.busy_time) = (now, entry.counters.busy_time + searching);
             if let Some(complaint) = &complaint {
                 news = now - entry.logged_at > MINUTE;
-                (entry.last_error, entry.logged_at) = (Text::new(complaint), if news { now } else { entry.logged_at });
+                (entry.last_error, entry.logged_at) =
+                    (FixedText::new(complaint), if news { now } else { entry.logged_at });
             }
         });
         if let Some(complaint) = complaint.filter(|_| news) {

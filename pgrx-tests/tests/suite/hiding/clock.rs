@@ -48,3 +48,12 @@ fn parallel_workers_use_their_leaders_statement() {
     );
     assert!(rows[0] == "0" && rows.iter().any(|line| line.contains("Workers Launched: 2")), "{rows:?}");
 }
+
+#[test]
+fn a_cursor_declared_late_in_a_message_keeps_that_instant() {
+    let (_cluster, mut db) = start();
+    let before = db
+        .one("BEGIN; DO 'BEGIN PERFORM pg_sleep(0.01); END'; SELECT ttl.now(); DECLARE c CURSOR FOR SELECT ttl.now()");
+    let fetched = db.one("FETCH c");
+    db.expect(&format!("SELECT timestamptz '{fetched}' >= '{before}'"), "t");
+}

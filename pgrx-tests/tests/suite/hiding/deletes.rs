@@ -97,7 +97,118 @@ fn a_condition_that_reads_the_table_again_takes_no_hidden_row() {
         "WITH newest AS (SELECT max(id) FROM logins) DELETE FROM logins WHERE id < (TABLE newest) RETURNING id",
         "11",
     );
+    for language in
+        ["sql STABLE AS 'SELECT id FROM logins'", "plpgsql AS 'BEGIN RETURN QUERY SELECT id FROM logins; END'"]
+    {
+        db.run(&format!("CREATE OR REPLACE FUNCTION live() RETURNS SETOF int LANGUAGE {language}"));
+        db.expect("DELETE FROM logins WHERE id NOT IN (SELECT * FROM live()) RETURNING id", "");
+    }
     expect_stored(&mut db, STORED, "1,2,3,12");
+}
+
+#[test]
+fn a_condition_with_a_lasting_effect_runs_once() {
+    let (_cluster, mut db) = start();
+    logins(&mut db);
+    db.run("CREATE SEQUENCE s; DELETE FROM logins WHERE id = (SELECT nextval('s') + 100)");
+    db.expect("SELECT currval('s')", "1");
+    db.run("DELETE FROM logins WHERE NOT pg_try_advisory_lock(id)");
+    db.expect("SELECT objid FROM pg_locks WHERE locktype = 'advisory' ORDER BY 1", "11,12,13");
+}
+
+#[test]
+fn a_role_that_cannot_read_the_table_runs_no_code_of_its_own_on_hidden_rows() {
+    let (cluster, mut db) = start();
+    logins(&mut db);
+    db.run(
+        "CREATE ROLE guest LOGIN; CREATE VIEW v WITH (security_barrier) AS TABLE logins; GRANT SELECT, DELETE ON v TO guest;
+         CREATE FUNCTION say(text) RETURNS bool LANGUAGE plpgsql AS $$ BEGIN RAISE INFO 'saw %.', $1; RETURN true; END $$;
+         CREATE DOMAIN said AS text CHECK (say(VALUE)); CREATE TYPE box_of AS (id said)",
+    );
+    let mut guest = cluster.connect_as("postgres", "guest");
+    for condition in [
+        "NOT say(id || '')",
+        "(id || '')::said = ''",
+        "(jsonb_populate_record(NULL::box_of, jsonb_build_object('id', id))).id = ''",
+    ] {
+        guest.run(&format!("DELETE FROM v WHERE {condition}"));
+        let notices = guest.notices();
+        assert!(notices.contains("saw 11.") && !notices.contains("saw 1."), "{condition}: {notices}");
+    }
+    guest.run("DELETE FROM v WHERE lower(note) = 'u2'");
+    expect_stored(&mut db, STORED, "1,3,11,13");
+}
+
+#[test]
+fn a_cte_deals_with_the_children_before_a_hidden_parent_goes() {
+    let (_cluster, mut db) = start();
+    logins(&mut db);
+    for action in ["CASCADE", "NO ACTION"] {
+        for (cte, left) in [("DELETE FROM orders", ""), ("UPDATE orders SET login = 11", "11")] {
+            db.run(&format!(
+                "BEGIN; CREATE TABLE orders AS SELECT 2 AS login;
+                 ALTER TABLE orders ADD FOREIGN KEY (login) REFERENCES logins ON DELETE {action};
+                 WITH first AS ({cte}) DELETE FROM logins WHERE id = 2"
+            ));
+            expect_stored(&mut db, STORED, "1,3,11,12,13");
+            db.expect("TABLE orders", left);
+            db.run("ROLLBACK");
+        }
+    }
+}
+
+#[test]
+fn a_cte_that_fails_leaves_a_triggers_transition_tables_whole() {
+    let (_cluster, mut db) = start();
+    logins(&mut db);
+    db.run(
+        "CREATE TABLE zero AS SELECT 0 AS id; CREATE TABLE bell (id int);
+         CREATE FUNCTION ring() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             FOR attempt IN 1..50 LOOP BEGIN
+                 WITH a AS (UPDATE users SET id = id RETURNING id), b AS (UPDATE zero SET id = 1 / id RETURNING id)
+                 DELETE FROM logins WHERE id IN (SELECT id FROM a) OR id IN (SELECT id FROM b);
+             EXCEPTION WHEN division_by_zero THEN EXECUTE 'SELECT FROM rung, users'; END; END LOOP;
+             RETURN NULL;
+         END $$;
+         CREATE TRIGGER ring AFTER INSERT ON bell REFERENCING NEW TABLE rung EXECUTE FUNCTION ring();
+         INSERT INTO bell VALUES (1)",
+    );
+    assert_eq!(db.stored("logins"), 6);
+}
+
+#[test]
+fn hidden_rows_that_fail_a_costly_condition_cost_a_bounded_time() {
+    let (_cluster, mut db) = start();
+    create_hiding(&mut db, "t", "s text");
+    db.run(
+        "INSERT INTO t SELECT CASE g WHEN 9000 THEN 'bad' ELSE g::text END, '2000-01-01' FROM generate_series(1, 10000) g;
+         CREATE TABLE gone AS SELECT generate_series(1, 30000) AS id; ANALYZE; SET statement_timeout = '20s'",
+    );
+    let delete = "DELETE FROM t WHERE s::int IN (SELECT id + 0 FROM gone) OR s = ''";
+    db.run(delete);
+    assert!(db.stored("t") < 2000);
+    db.run(&format!("INSERT INTO t SELECT 'bad', '2000-01-01' FROM generate_series(1, 100000); {delete}"));
+    assert_contains(&db.notices(), "may leave hidden rows");
+}
+
+#[test]
+fn a_delete_that_is_rolled_back_within_an_expiry_takes_no_link_of_a_long_chain() {
+    let (_cluster, mut db) = start();
+    db.run(
+        "CREATE TABLE chain (id int PRIMARY KEY, parent int REFERENCES chain ON DELETE CASCADE, expires_at timestamptz);
+         INSERT INTO chain SELECT g, nullif(g - 1, 0), '2000-01-01' FROM generate_series(1, 20) g",
+    );
+    hide(&mut db, "chain");
+    create_hiding(&mut db, "a", "id int PRIMARY KEY");
+    db.run(
+        "CREATE FUNCTION undo() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             BEGIN DELETE FROM chain WHERE id = 1; RAISE 'undo'; EXCEPTION WHEN raise_exception THEN NULL; END;
+             RETURN NULL;
+         END $$;
+         CREATE TRIGGER undo AFTER DELETE ON a FOR EACH ROW EXECUTE FUNCTION undo();
+         INSERT INTO a VALUES (1, '2000-01-01'); INSERT INTO a VALUES (1)",
+    );
+    assert_eq!(db.stored("chain"), 20);
 }
 
 #[test]

@@ -132,7 +132,7 @@ fn a_period_foreign_key_needs_live_parents_and_never_dangles() {
 
     // An expired stay does not keep its price from being deleted, and goes with it.
     backdated(&mut db, "2 hours", "INSERT INTO stays VALUES (1, '[22,24)')");
-    db.expect("DELETE FROM prices RETURNING days", "[20,30)");
+    db.expect("DELETE FROM prices WHERE lower(days) = 20 RETURNING days", "[20,30)");
     assert_eq!(db.stored("stays"), 0);
 
     // A live stay keeps its expired price in storage.

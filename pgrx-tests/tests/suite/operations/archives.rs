@@ -96,3 +96,14 @@ fn expired_rows_that_a_cascade_reaches_first_are_archived_and_counted() {
     await_reaper(&mut db);
     db.expect("SELECT (SELECT count(*) FROM post), count(*), min(id), max(id) FROM old_post", "0|2999|2|3000");
 }
+
+#[test]
+fn a_column_that_two_children_archive_cannot_be_renamed_in_one() {
+    let cluster = Cluster::start();
+    let mut db = files(&cluster);
+    db.run("ALTER TABLE old_files ADD x int; CREATE TABLE a (x int) INHERITS (files); CREATE TABLE b (x int) INHERITS (files)");
+    refused(&mut db, "ALTER TABLE a RENAME x TO y", "ttl.reset");
+    db.run("ALTER TABLE a DROP x; ALTER TABLE files RENAME s3_key TO key");
+    db.run("INSERT INTO b VALUES (1, 'k', 's', '2000-01-01', 7); SELECT ttl.reap('files')");
+    db.expect("TABLE old_files", "1|k|7");
+}

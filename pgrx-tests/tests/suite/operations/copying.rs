@@ -157,3 +157,20 @@ fn a_copy_that_takes_a_tables_name_is_told_that_it_has_no_policy() {
     assert!(!db.notices().contains("WARNING"));
     assert_eq!(stored_rows(&mut db, "TABLE logins ORDER BY id"), before);
 }
+
+#[test]
+fn a_grant_on_columns_or_a_rule_in_a_cte_opens_no_hidden_row() {
+    let (_cluster, mut db, mut guest) = logins(&[]);
+    db.run(
+        "CREATE VIEW v AS SELECT 0 AS id; CREATE TABLE seen AS SELECT 0 AS id; GRANT SELECT, INSERT ON v TO guest;
+         CREATE RULE r AS ON INSERT TO v DO INSTEAD UPDATE seen SET id = 0 FROM logins l WHERE l.id = new.id RETURNING l.id",
+    );
+    guest.run("SET ttl.copying = on");
+    guest.expect("WITH x AS (INSERT INTO v VALUES (1) RETURNING id) TABLE x", "");
+    db.run("REVOKE SELECT ON logins FROM guest; GRANT SELECT (id) ON logins TO guest");
+    guest.expect(IDS, "2");
+    assert_eq!(
+        guest.client.copy_out("COPY logins (id) TO STDOUT").map(std::io::read_to_string).unwrap().unwrap(),
+        "2\n"
+    );
+}

@@ -107,3 +107,31 @@ fn a_publication_of_all_tables_sends_partitions_and_nothing_of_the_extensions_ow
     await_same_rows(&mut upstream, &mut downstream);
     downstream.expect(&state_of("carts"), "paused");
 }
+
+#[test]
+fn a_policy_that_commits_beside_a_new_subscription_is_paused() {
+    let (origin, mut upstream) = publisher("carts");
+    let replica = subscriber();
+    let (mut setter, mut observer) = (replica.connect(), replica.connect());
+    upstream.run("SELECT pg_create_logical_replication_slot('shop', 'pgoutput')");
+    setter.run(CARTS);
+    setter.run("BEGIN; SELECT ttl.expire_at('carts', '_ts')");
+    let conninfo = origin.conninfo("postgres", "postgres");
+    let subscribing = replica.connect().spawn(&format!(
+        "CREATE SUBSCRIPTION shop CONNECTION '{conninfo}' PUBLICATION shop WITH (create_slot = false)"
+    ));
+    subscribing.await_blocked(&mut observer);
+    setter.run("COMMIT");
+    subscribing.finish().1.unwrap();
+    observer.expect(&state_of("carts"), "paused");
+}
+
+#[test]
+fn a_deferrable_key_does_not_count_as_one_that_a_subscription_finds_rows_by() {
+    let (origin, _upstream) = publisher("carts");
+    let replica = subscriber();
+    let mut downstream = replica.connect();
+    downstream.run("CREATE TABLE carts (id int PRIMARY KEY DEFERRABLE, note text, _ts timestamptz)");
+    subscribe(&mut downstream, &origin, "postgres");
+    downstream.fails("SELECT ttl.expire_after('carts', '1 hour', modified_column => 'seen')", "0A000");
+}

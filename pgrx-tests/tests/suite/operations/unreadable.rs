@@ -105,3 +105,13 @@ fn a_declaration_that_disagrees_with_the_library_is_an_error_and_no_crash() {
         db.run("DROP FUNCTION f");
     }
 }
+
+#[test]
+fn an_index_added_to_the_statuses_is_kept_or_refused() {
+    let cluster = Cluster::start();
+    let mut db = cluster.connect();
+    db.run("CREATE TABLE t (at timestamptz); SELECT ttl.expire_at('t', 'at'); CREATE INDEX odd ON ttl._status (length(status))");
+    db.fails("SELECT ttl.pause('t')", "55000");
+    db.run("DROP INDEX ttl.odd; CREATE INDEX ON ttl._status (status); SELECT ttl.pause('t'); SET enable_seqscan = off");
+    db.expect("SELECT count(*) FROM ttl._status WHERE status > ''", "1");
+}
