@@ -8,7 +8,7 @@ groups:
         for: 15m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.table }} still stores a row that expired {{ $value | humanizeDuration }} ago"
+          summary: "{{ $labels.table }} still stores a row that was due {{ $value | humanizeDuration }} ago"
 
       - alert: TtlReaperStopped
         expr: sql_ttl_problems{problem=~"reaper_off|no_worker_slot"} > 0
@@ -30,6 +30,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.table }} came from a dump and waits for ttl.resume"
+
+      # It has no "for": the hold may be over in ten minutes, and the rows with it.
+      - alert: TtlUnexpectedHold
+        expr: sql_ttl_problems{problem="unexpected_hold"} > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Rows of {{ $labels.table }} may have expired by mistake, and will be deleted"
 
       - alert: TtlRowsBlocked
         expr: sql_ttl_blocked_rows > 0

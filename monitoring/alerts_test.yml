@@ -14,7 +14,7 @@ tests:
         eval_time: 1h
         exp_alerts:
           - exp_labels: {severity: critical, table: public.carts}
-            exp_annotations: {summary: public.carts still stores a row that expired 1d 1h 0m 0s ago}
+            exp_annotations: {summary: public.carts still stores a row that was due 1d 1h 0m 0s ago}
 
   - name: problems alert when they last, and a pause on purpose does not
     interval: 1m
@@ -67,3 +67,15 @@ tests:
           - exp_labels: {severity: warning, sql_job: pg_ttl}
             exp_annotations: {summary: "The exporter cannot read pg_ttl's views, so the other alerts are blind"}
       - {alertname: TtlMetricsStale, eval_time: 2h, exp_alerts: *stale}
+
+  - name: a hold that nobody asked for alerts at once, and that of a new policy does not
+    interval: 1m
+    input_series:
+      - {series: 'sql_ttl_problems{problem="unexpected_hold", table="public.carts"}', values: 1x9}
+      - {series: 'sql_ttl_problems{problem="hold", table="public.logs"}', values: 1x9}
+    alert_rule_test:
+      - alertname: TtlUnexpectedHold
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {severity: critical, problem: unexpected_hold, table: public.carts}
+            exp_annotations: {summary: "Rows of public.carts may have expired by mistake, and will be deleted"}

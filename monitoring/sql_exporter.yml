@@ -13,7 +13,7 @@ jobs:
       - postgres://?sslmode=disable&search_path=pg_catalog
     queries:
       - name: ttl_oldest_overdue_seconds
-        help: How long ago the oldest row that is still stored expired. The figure to alert on.
+        help: How long ago the oldest row that is still stored became due. The figure to alert on.
         labels: [table]
         values: [value]
         allow_zero_rows: true

@@ -3,7 +3,7 @@
 # shellcheck source=scripts/env.sh
 source "$(dirname "$0")/env.sh"
 
-need_packages libssl-dev python3-venv libpq5 libevent-2.1-7 libc-ares2 git
+need_packages libssl-dev python3-venv libpq5 libevent-2.1-7 libc-ares2 libfaketime git
 command -v npm >/dev/null || need_packages nodejs npm
 need_daemons pgbouncer prometheus prometheus-sql-exporter
 # Debian has these for its own server only, and the tests that use them are skipped where they are missing.

@@ -27,9 +27,9 @@ UNION ALL
            'Remove the cause. The rows are tried again by themselves, or at once after ttl.resume().'
     FROM p, ttl._stats_of(table_name) WHERE blocked_rows > 0 AND last_error IS NOT NULL
 UNION ALL
-    SELECT table_name, 'overdue', format('a row expired %s ago, which is more than max_delay', overdue),
+    SELECT table_name, 'overdue', format('a row became due %s ago, which is more than max_delay', overdue),
            'See throttled_by and last_error in ttl.stats, and raise the limit that holds deletion back.'
-    FROM p, ttl._oldest_overdue(table_name) AS overdue WHERE state = 'active' AND overdue > max_delay
+    FROM p, ttl._oldest_overdue(table_name) AS overdue WHERE state IN ('active', 'held') AND overdue > max_delay
 UNION ALL
     SELECT table_name, 'unindexed_foreign_key',
            format('each deleted row makes foreign key %I read all of %s', k.conname, k.conrelid::regclass),
@@ -81,3 +81,4 @@ COMMENT ON PROCEDURE ttl.wait IS 'Waits, outside a transaction block, until a po
 -- Functions check for themselves who may do what, and queries on a table with a policy cannot run without some of them.
 GRANT EXECUTE ON ALL ROUTINES IN SCHEMA ttl TO PUBLIC;
 GRANT SELECT ON ttl.policies, ttl.stats, ttl.deletion_delays, ttl.operations, ttl.workers TO PUBLIC;
+GRANT SELECT ON ttl.history, ttl.displaced TO PUBLIC;

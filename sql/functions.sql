@@ -16,8 +16,9 @@ COMMENT ON FUNCTION ttl.expire_at IS 'Expires rows at the time in a column, plus
 
 CREATE FUNCTION ttl.configure(
     table_name regclass, max_rows_per_second bigint DEFAULT NULL, batch_size bigint DEFAULT NULL,
-    yield_to_load boolean DEFAULT NULL, max_delay anycompatible DEFAULT NULL::text, active_hours text DEFAULT NULL,
-    archive_table regclass DEFAULT NULL, notify_channel text DEFAULT NULL, drop_partitions boolean DEFAULT NULL
+    yield_to_load boolean DEFAULT NULL, max_delay anycompatible DEFAULT NULL, active_hours text DEFAULT NULL,
+    archive_table regclass DEFAULT NULL, notify_channel text DEFAULT NULL, drop_partitions boolean DEFAULT NULL,
+    keep_expired anycompatible DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_configure';
 COMMENT ON FUNCTION ttl.configure IS 'Sets how a table''s expired rows are deleted. Options left out keep their values.';
 
@@ -32,7 +33,7 @@ CREATE FUNCTION ttl.pause(table_name regclass) RETURNS void LANGUAGE c AS 'MODUL
 COMMENT ON FUNCTION ttl.pause IS 'Stops background deletion. Hiding goes on.';
 
 CREATE FUNCTION ttl.resume(table_name regclass) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_resume';
-COMMENT ON FUNCTION ttl.resume IS 'Starts background deletion, ends a hold and retries a repair.';
+COMMENT ON FUNCTION ttl.resume IS 'Starts background deletion, ends holds and retries a repair.';
 
 CREATE FUNCTION ttl.reap(table_name regclass, max_rows bigint DEFAULT NULL)
 RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_reap';
@@ -110,10 +111,14 @@ CREATE FUNCTION ttl._hidden(regclass, rule text, VARIADIC columns "any")
 RETURNS boolean LANGUAGE c STABLE SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_hidden';
 COMMENT ON FUNCTION ttl._hidden IS 'Internal: finds the hidden rows that a DELETE''s condition matches.';
 
--- These go by a row's place, and all but the first delete rows. An argument of type internal keeps SQL from calling them.
+-- These go by a row's place, and all but the first two delete rows.
+-- An argument of type internal keeps SQL from calling them.
 CREATE FUNCTION ttl._mergeable_at(oid, text, internal, tid)
 RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_mergeable_at';
 COMMENT ON FUNCTION ttl._mergeable_at IS 'Internal: the same as _mergeable, for a partition with a policy of its own.';
+
+CREATE FUNCTION ttl._updated(internal) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_updated';
+COMMENT ON FUNCTION ttl._updated IS 'Internal: notes the rows that an UPDATE makes expired, for a hold.';
 
 CREATE FUNCTION ttl._deletes(regclass, rule text, internal, tid, VARIADIC columns "any")
 RETURNS boolean LANGUAGE c SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_deletes';

@@ -7,7 +7,8 @@ CREATE FUNCTION ttl._policy_of(regclass) RETURNS TABLE (
     kind text, state text, state_reason text, default_ttl bigint, default_lifetime interval, ttl_column text,
     modified_column text, column_name text, expiration_offset interval, path text[], time_zone text, epoch_unit text,
     hide_expired boolean, use_index boolean, max_rows_per_second bigint, batch_size bigint, yield_to_load boolean,
-    max_delay interval, active_hours text, archive_table regclass, notify_channel text, drop_partitions boolean
+    max_delay interval, active_hours text, archive_table regclass, notify_channel text, drop_partitions boolean,
+    keep_expired interval
 ) LANGUAGE c STABLE ROWS 1 AS 'MODULE_PATHNAME', 'pg_ttl_policy_of';
 COMMENT ON FUNCTION ttl._policy_of IS 'Internal: a row of ttl.policies.';
 
@@ -23,7 +24,7 @@ COMMENT ON FUNCTION ttl._stats_of IS 'Internal: the counters in ttl.stats.';
 
 CREATE FUNCTION ttl._oldest_overdue(regclass)
 RETURNS interval LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_oldest_overdue';
-COMMENT ON FUNCTION ttl._oldest_overdue IS 'Internal: how long ago the oldest stored row expired.';
+COMMENT ON FUNCTION ttl._oldest_overdue IS 'Internal: how long ago the oldest stored row became due.';
 
 CREATE VIEW ttl.stats AS
 SELECT table_name, deleted_rows, blocked_rows, ttl._oldest_overdue(table_name) AS oldest_overdue, delay_p50, delay_p99,
@@ -60,3 +61,23 @@ SELECT pid, role, d.datname AS database, activity, table_oid,
        CASE WHEN d.datname = current_database() THEN table_oid::regclass END AS table_name, started_at, heartbeat
 FROM ttl._workers() AS w LEFT JOIN pg_database AS d ON d.oid = w.database_oid;
 COMMENT ON VIEW ttl.workers IS 'What the launcher and each of its processes is doing.';
+
+CREATE FUNCTION ttl._history_rows() RETURNS TABLE (
+    at timestamptz, table_name regclass, event text, role_name text, deleted_rows bigint, detail text
+) LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_history_rows';
+COMMENT ON FUNCTION ttl._history_rows IS 'Internal: rows of ttl.history.';
+
+CREATE VIEW ttl.history AS SELECT * FROM ttl._history_rows();
+COMMENT ON VIEW ttl.history IS 'Changes of policy, pauses, holds, dropped partitions, and the rows deleted in each hour.';
+
+CREATE FUNCTION ttl._displacing_tables()
+RETURNS SETOF regclass LANGUAGE c STABLE ROWS 2 AS 'MODULE_PATHNAME', 'pg_ttl_displacing_tables';
+COMMENT ON FUNCTION ttl._displacing_tables IS 'Internal: the caller''s tables that have saved rows.';
+
+CREATE FUNCTION ttl._displaced_from(regclass) RETURNS TABLE (displaced_at timestamptz, data text)
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_displaced_from';
+COMMENT ON FUNCTION ttl._displaced_from IS 'Internal: rows of ttl.displaced.';
+
+CREATE VIEW ttl.displaced AS
+SELECT table_name, displaced_at, data::jsonb FROM ttl._displacing_tables() AS table_name, ttl._displaced_from(table_name);
+COMMENT ON VIEW ttl.displaced IS 'Protected rows that have made way for a write, in the tables that the caller owns.';

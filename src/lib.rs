@@ -1,7 +1,7 @@
 //! pg_ttl gives PostgreSQL rows a time to live. docs/architecture.md has the picture.
 //!
-//! Imports run one way, down this list: `api`, `ddl`, `policy`, `reaper` and `hide`, `copies`, `expire`, `catalog`,
-//! `shared`, `settings`, `engine`, `pg` and `domain`, `base`. A test holds the source to that.
+//! Imports run one way, down this list: `api`, `ddl`, `policy`, `reaper` and `hide`, `copies`, `expire`, `holds`,
+//! `catalog`, `shared`, `settings`, `engine`, `pg` and `domain`, `base`. A test holds the source to that.
 
 #![deny(unsafe_code)]
 
@@ -15,6 +15,7 @@ mod domain;
 mod engine;
 mod expire;
 mod hide;
+mod holds;
 #[allow(unsafe_code)]
 mod pg;
 mod policy;

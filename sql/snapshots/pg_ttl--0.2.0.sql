@@ -20,7 +20,28 @@ GRANT USAGE ON SCHEMA ttl TO PUBLIC;
 -- publications FOR ALL TABLES, and an unlogged one would not reach standbys.
 CREATE MATERIALIZED VIEW ttl._status AS SELECT 0::oid AS table_oid, ''::text AS status WHERE false;
 CREATE UNIQUE INDEX _status_key ON ttl._status (table_oid);
-COMMENT ON MATERIALIZED VIEW ttl._status IS 'Internal: pauses, holds and operations. Dumps leave it out.';
+COMMENT ON MATERIALIZED VIEW ttl._status IS 'Internal: pauses and operations. Dumps leave it out.';
+
+-- The same kind of store. WITH NO DATA keeps SQL from reading these, whatever is granted, and the library does not mind.
+-- Truncation by VACUUM would make a committing writer wait.
+CREATE MATERIALIZED VIEW ttl._holds WITH (vacuum_truncate = false) AS SELECT 0::oid AS table_oid, ''::text AS hold
+WITH NO DATA;
+CREATE INDEX _holds_key ON ttl._holds (table_oid);
+COMMENT ON MATERIALIZED VIEW ttl._holds IS 'Internal: holds, and when the server was last seen running.';
+
+CREATE MATERIALIZED VIEW ttl._displaced WITH (vacuum_truncate = false) AS
+SELECT 0::oid AS table_oid, ''::text AS data, NULL::timestamptz AS displaced_at, 0::bigint AS expiry, 0::oid AS leaf_oid,
+       ''::text AS hold_cause, 0::bigint AS hold_began
+WITH NO DATA;
+CREATE INDEX _displaced_key ON ttl._displaced (table_oid, expiry);
+ALTER MATERIALIZED VIEW ttl._displaced ALTER data SET STATISTICS 0, ALTER expiry SET STATISTICS 0;
+COMMENT ON MATERIALIZED VIEW ttl._displaced IS 'Internal: the rows of ttl.displaced.';
+
+CREATE MATERIALIZED VIEW ttl._history WITH (vacuum_truncate = false) AS
+SELECT 0::oid AS table_oid, ''::text AS event, NULL::timestamptz AS at, 0::bigint AS deleted_rows, ''::text AS role_name,
+       ''::text AS detail
+WITH NO DATA;
+COMMENT ON MATERIALIZED VIEW ttl._history IS 'Internal: the rows of ttl.history.';
 
 CREATE FUNCTION ttl._require_preloaded() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_require_preloaded';
 SELECT ttl._require_preloaded();
@@ -43,8 +64,9 @@ COMMENT ON FUNCTION ttl.expire_at IS 'Expires rows at the time in a column, plus
 
 CREATE FUNCTION ttl.configure(
     table_name regclass, max_rows_per_second bigint DEFAULT NULL, batch_size bigint DEFAULT NULL,
-    yield_to_load boolean DEFAULT NULL, max_delay anycompatible DEFAULT NULL::text, active_hours text DEFAULT NULL,
-    archive_table regclass DEFAULT NULL, notify_channel text DEFAULT NULL, drop_partitions boolean DEFAULT NULL
+    yield_to_load boolean DEFAULT NULL, max_delay anycompatible DEFAULT NULL, active_hours text DEFAULT NULL,
+    archive_table regclass DEFAULT NULL, notify_channel text DEFAULT NULL, drop_partitions boolean DEFAULT NULL,
+    keep_expired anycompatible DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_configure';
 COMMENT ON FUNCTION ttl.configure IS 'Sets how a table''s expired rows are deleted. Options left out keep their values.';
 
@@ -59,7 +81,7 @@ CREATE FUNCTION ttl.pause(table_name regclass) RETURNS void LANGUAGE c AS 'MODUL
 COMMENT ON FUNCTION ttl.pause IS 'Stops background deletion. Hiding goes on.';
 
 CREATE FUNCTION ttl.resume(table_name regclass) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_resume';
-COMMENT ON FUNCTION ttl.resume IS 'Starts background deletion, ends a hold and retries a repair.';
+COMMENT ON FUNCTION ttl.resume IS 'Starts background deletion, ends holds and retries a repair.';
 
 CREATE FUNCTION ttl.reap(table_name regclass, max_rows bigint DEFAULT NULL)
 RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_reap';
@@ -137,10 +159,14 @@ CREATE FUNCTION ttl._hidden(regclass, rule text, VARIADIC columns "any")
 RETURNS boolean LANGUAGE c STABLE SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_hidden';
 COMMENT ON FUNCTION ttl._hidden IS 'Internal: finds the hidden rows that a DELETE''s condition matches.';
 
--- These go by a row's place, and all but the first delete rows. An argument of type internal keeps SQL from calling them.
+-- These go by a row's place, and all but the first two delete rows.
+-- An argument of type internal keeps SQL from calling them.
 CREATE FUNCTION ttl._mergeable_at(oid, text, internal, tid)
 RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_mergeable_at';
 COMMENT ON FUNCTION ttl._mergeable_at IS 'Internal: the same as _mergeable, for a partition with a policy of its own.';
+
+CREATE FUNCTION ttl._updated(internal) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_updated';
+COMMENT ON FUNCTION ttl._updated IS 'Internal: notes the rows that an UPDATE makes expired, for a hold.';
 
 CREATE FUNCTION ttl._deletes(regclass, rule text, internal, tid, VARIADIC columns "any")
 RETURNS boolean LANGUAGE c SUPPORT ttl._planner_support AS 'MODULE_PATHNAME', 'pg_ttl_deletes';
@@ -166,7 +192,8 @@ CREATE FUNCTION ttl._policy_of(regclass) RETURNS TABLE (
     kind text, state text, state_reason text, default_ttl bigint, default_lifetime interval, ttl_column text,
     modified_column text, column_name text, expiration_offset interval, path text[], time_zone text, epoch_unit text,
     hide_expired boolean, use_index boolean, max_rows_per_second bigint, batch_size bigint, yield_to_load boolean,
-    max_delay interval, active_hours text, archive_table regclass, notify_channel text, drop_partitions boolean
+    max_delay interval, active_hours text, archive_table regclass, notify_channel text, drop_partitions boolean,
+    keep_expired interval
 ) LANGUAGE c STABLE ROWS 1 AS 'MODULE_PATHNAME', 'pg_ttl_policy_of';
 COMMENT ON FUNCTION ttl._policy_of IS 'Internal: a row of ttl.policies.';
 
@@ -182,7 +209,7 @@ COMMENT ON FUNCTION ttl._stats_of IS 'Internal: the counters in ttl.stats.';
 
 CREATE FUNCTION ttl._oldest_overdue(regclass)
 RETURNS interval LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_oldest_overdue';
-COMMENT ON FUNCTION ttl._oldest_overdue IS 'Internal: how long ago the oldest stored row expired.';
+COMMENT ON FUNCTION ttl._oldest_overdue IS 'Internal: how long ago the oldest stored row became due.';
 
 CREATE VIEW ttl.stats AS
 SELECT table_name, deleted_rows, blocked_rows, ttl._oldest_overdue(table_name) AS oldest_overdue, delay_p50, delay_p99,
@@ -219,6 +246,26 @@ SELECT pid, role, d.datname AS database, activity, table_oid,
        CASE WHEN d.datname = current_database() THEN table_oid::regclass END AS table_name, started_at, heartbeat
 FROM ttl._workers() AS w LEFT JOIN pg_database AS d ON d.oid = w.database_oid;
 COMMENT ON VIEW ttl.workers IS 'What the launcher and each of its processes is doing.';
+
+CREATE FUNCTION ttl._history_rows() RETURNS TABLE (
+    at timestamptz, table_name regclass, event text, role_name text, deleted_rows bigint, detail text
+) LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_history_rows';
+COMMENT ON FUNCTION ttl._history_rows IS 'Internal: rows of ttl.history.';
+
+CREATE VIEW ttl.history AS SELECT * FROM ttl._history_rows();
+COMMENT ON VIEW ttl.history IS 'Changes of policy, pauses, holds, dropped partitions, and the rows deleted in each hour.';
+
+CREATE FUNCTION ttl._displacing_tables()
+RETURNS SETOF regclass LANGUAGE c STABLE ROWS 2 AS 'MODULE_PATHNAME', 'pg_ttl_displacing_tables';
+COMMENT ON FUNCTION ttl._displacing_tables IS 'Internal: the caller''s tables that have saved rows.';
+
+CREATE FUNCTION ttl._displaced_from(regclass) RETURNS TABLE (displaced_at timestamptz, data text)
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'pg_ttl_displaced_from';
+COMMENT ON FUNCTION ttl._displaced_from IS 'Internal: rows of ttl.displaced.';
+
+CREATE VIEW ttl.displaced AS
+SELECT table_name, displaced_at, data::jsonb FROM ttl._displacing_tables() AS table_name, ttl._displaced_from(table_name);
+COMMENT ON VIEW ttl.displaced IS 'Protected rows that have made way for a write, in the tables that the caller owns.';
 CREATE FUNCTION ttl._reaper_problem() RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_reaper_problem';
 COMMENT ON FUNCTION ttl._reaper_problem IS 'Internal: what keeps the reaper from running.';
 
@@ -248,9 +295,9 @@ UNION ALL
            'Remove the cause. The rows are tried again by themselves, or at once after ttl.resume().'
     FROM p, ttl._stats_of(table_name) WHERE blocked_rows > 0 AND last_error IS NOT NULL
 UNION ALL
-    SELECT table_name, 'overdue', format('a row expired %s ago, which is more than max_delay', overdue),
+    SELECT table_name, 'overdue', format('a row became due %s ago, which is more than max_delay', overdue),
            'See throttled_by and last_error in ttl.stats, and raise the limit that holds deletion back.'
-    FROM p, ttl._oldest_overdue(table_name) AS overdue WHERE state = 'active' AND overdue > max_delay
+    FROM p, ttl._oldest_overdue(table_name) AS overdue WHERE state IN ('active', 'held') AND overdue > max_delay
 UNION ALL
     SELECT table_name, 'unindexed_foreign_key',
            format('each deleted row makes foreign key %I read all of %s', k.conname, k.conrelid::regclass),
@@ -302,3 +349,4 @@ COMMENT ON PROCEDURE ttl.wait IS 'Waits, outside a transaction block, until a po
 -- Functions check for themselves who may do what, and queries on a table with a policy cannot run without some of them.
 GRANT EXECUTE ON ALL ROUTINES IN SCHEMA ttl TO PUBLIC;
 GRANT SELECT ON ttl.policies, ttl.stats, ttl.deletion_delays, ttl.operations, ttl.workers TO PUBLIC;
+GRANT SELECT ON ttl.history, ttl.displaced TO PUBLIC;

@@ -6,14 +6,15 @@ use super::{check_not_inherited, check_owner, owned_table, policy_to_change, tab
 use crate::base::error::{rows, Code, Error, Result};
 use crate::base::plain::FixedText;
 use crate::base::time::SECOND;
-use crate::catalog::{archive, family, health, pglogical, status, triggers, Binding, Extension};
-use crate::domain::status::{Action, Pause};
+use crate::catalog::{archive, family, health, history, pglogical, status, triggers, Binding, Extension};
+use crate::domain::hold::Cause;
+use crate::domain::status::Pause;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::global::Finally;
 use crate::pg::lock::Mode;
 use crate::pg::{clock, error, identity, syscat, Oid};
 use crate::policy::change::{announce_return, lock_tables};
-use crate::policy::setup;
+use crate::policy::{holds, setup};
 use crate::reaper;
 use crate::shared;
 use crate::shared::table::{self, Counters, ReapProgress};
@@ -38,6 +39,7 @@ fn disable(call: &Call) -> Result<()> {
 fn pause(call: &Call) -> Result<()> {
     let root = policy_to_change(call)?;
     status::update(root.extension, root.table, |status| status.paused = Some(Pause::Requested));
+    history::record(root.extension, root.table, "paused", "by ttl.pause()", None);
     Ok(())
 }
 
@@ -45,24 +47,26 @@ fn resume(call: &Call) -> Result<()> {
     let root = policy_to_change(call)?;
     archive::check(&root)?;
     let before = status::load(root.extension, root.table);
-    let mut unindexed = None;
+    let (mut unindexed, mut untriggered) = (None, Vec::new());
     if before.failure.is_some() || health::damage(&root, &before)?.is_some() {
         let members = lock_tables(root.table, Mode::ShareRowExclusive)?;
+        untriggered = holds::untriggered_tables(&root)?;
         setup::cover(&root, &members)?;
         unindexed = Some(setup::fit_indexes(&members)?);
     }
     status::update(root.extension, root.table, |status| {
         status.paused = None;
         status.accepted_subscriptions = pglogical::subscriptions();
-        status.hold = None;
         status.failure = None;
-        status.withdraw(Action::Count);
+        holds::end_all(&root, status)?;
         if let Some(unindexed) = unindexed {
             setup::queue_indexes(status, &unindexed);
             status.creating = !unindexed.is_empty();
         }
-    });
-    Ok(())
+        Ok(())
+    })?;
+    history::record(root.extension, root.table, "resumed", "by ttl.resume(), which ends any hold", None);
+    holds::protect_existing_rows(&untriggered, Cause::Trigger)
 }
 
 fn reap(call: &Call) -> Result<u64> {

@@ -7,6 +7,7 @@ use crate::base::time::{Span, SECOND};
 use crate::catalog::{archive, health, status, Binding, Extension};
 use crate::domain::options::{Options, Setting};
 use crate::domain::state::Reason;
+use crate::holds::InForce;
 use crate::pg::datum::{Null, Value};
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::syscat::{self, Trigger};
@@ -39,17 +40,18 @@ fn tables(call: &Call) -> Result<()> {
 struct Described {
     /// None if the policy cannot be read.
     root: Option<Rc<Binding>>,
-    /// None if it is active.
-    reason: Option<Reason>,
+    /// Empty if it is active. The first gives its state.
+    reasons: Vec<Reason>,
 }
 
 /// None if the table has no policy of its own.
 fn describe(table: Oid) -> Option<Described> {
     let read = |root: Rc<Binding>| {
-        Ok(Described { reason: health::reason(&root, &status::load(root.extension, table))?, root: Some(root) })
+        let reason = health::reason(&root, &status::load(root.extension, table))?;
+        Ok(Described { reasons: reason.into_iter().chain(InForce::of(&root).reasons()).collect(), root: Some(root) })
     };
     let described = Binding::own(table).transpose()?.and_then(read);
-    Some(described.unwrap_or_else(|error| Described { root: None, reason: Some(Reason::Unreadable(error.message)) }))
+    Some(described.unwrap_or_else(|error| Described { root: None, reasons: vec![Reason::Unreadable(error.message)] }))
 }
 
 fn option_values(options: &Options) -> Vec<(&'static str, Box<dyn Value>)> {
@@ -70,8 +72,8 @@ fn option_values(options: &Options) -> Vec<(&'static str, Box<dyn Value>)> {
 
 fn policy_of(call: &Call) -> Result<()> {
     let result = call.rows();
-    let Some(Described { root, reason }) = visible_table(call)?.and_then(describe) else { return Ok(()) };
-    let (state, state_reason) = (reason.as_ref().map_or("active", Reason::state), reason.as_ref().map(Reason::text));
+    let Some(Described { root, reasons }) = visible_table(call)?.and_then(describe) else { return Ok(()) };
+    let (state, state_reason) = (reasons.first().map_or("active", Reason::state), reasons.first().map(Reason::text));
     let Some(root) = root else {
         result.push_with(|column| match column {
             "state" => &state,
@@ -109,8 +111,8 @@ fn policy_of(call: &Call) -> Result<()> {
 fn problems_of(call: &Call) -> Result<()> {
     let result = call.rows();
     let Some(table) = visible_table(call)? else { return Ok(()) };
-    let Some(Described { root, reason }) = describe(table) else { return Ok(()) };
-    if let Some(reason) = reason {
+    let Some(Described { root, reasons }) = describe(table) else { return Ok(()) };
+    for reason in reasons {
         if let Some((problem, fix)) = reason.problem(&text::literal(&syscat::quoted_name(table))) {
             result.push(&[("problem", &problem), ("detail", &reason.text()), ("fix", &fix)]);
         }

@@ -33,7 +33,7 @@ fn about_row<T>(call: &Call, otherwise: T, ask: impl FnOnce(&Binding, &Row) -> T
 }
 
 fn is_visible(call: &Call) -> Result<Option<bool>> {
-    about_row(call, true, |binding, row| !Judge::without_holds(binding, now::statement()).is_hidden(row))
+    about_row(call, true, |binding, row| !Judge::new(binding, now::statement()).is_hidden(row))
 }
 
 fn is_expired(call: &Call) -> Result<Option<bool>> {

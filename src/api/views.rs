@@ -9,6 +9,7 @@ use crate::catalog::{family, status, Binding, Extension};
 use crate::domain::status::{Action, Operation};
 use crate::engine::now;
 use crate::expire::survey::{self, Earliest};
+use crate::expire::Judge;
 use crate::pg::fmgr::{sql_functions, Call, Rows};
 use crate::pg::{identity, session, sql, Oid};
 use crate::settings;
@@ -45,8 +46,10 @@ fn oldest_overdue(call: &Call) -> Result<Option<Span>> {
     let (now, revision) = (now::statement(), status::load(root.extension, root.table).revision);
     let mut oldest = NEVER;
     for leaf in Binding::leaves(&family::attached_members(root.table))? {
-        let progress = Some(table::get(leaf.table).progress)
-            .filter(|progress| progress.basis.revision == revision && progress.schedule.has_begun());
+        let progress = Some(table::get(leaf.table).progress).filter(|progress| {
+            (progress.basis.revision, progress.basis.clock_steps) == (revision, shared::uptime::steps())
+                && progress.schedule.has_begun()
+        });
         let untouched = |progress: &table::Progress| {
             !progress.in_pass && !Wakeup::Table(session::database(), leaf.table).has_fired(progress.mark)
         };
@@ -57,9 +60,10 @@ fn oldest_overdue(call: &Call) -> Result<Option<Span>> {
         {
             continue;
         }
-        oldest = oldest.min(match survey::earliest(&leaf) {
-            Some(Earliest { expiry, is_exact: true }) => expiry,
-            Some(Earliest { expiry, is_exact: false }) => expiry.min(known),
+        let judge = Judge::new(&leaf, now);
+        oldest = oldest.min(match survey::earliest(&leaf, judge.after_grace(0), |row| judge.due(row)) {
+            Some(Earliest { time, is_exact: true }) => time,
+            Some(Earliest { time, is_exact: false }) => time.min(known),
             None => known,
         });
     }

@@ -8,9 +8,10 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::{family, status, Extension};
 use crate::base::error::{Code, Error, Result};
 use crate::domain::inputs::Inputs;
+use crate::domain::moment::Moment;
 use crate::domain::policy::Policy;
 use crate::domain::rule::Rule;
-use crate::domain::status::{Baseline, Hold};
+use crate::domain::status::{Baseline, RuleHold};
 use crate::engine::find::btree::ExpiryIndex;
 use crate::engine::rule::RowRule;
 use crate::engine::write::keys::UniqueKey;
@@ -29,14 +30,22 @@ pub struct Binding {
     pub keys: OnceCell<Vec<UniqueKey>>,
     pub extension: Extension,
     index: OnceCell<Option<ExpiryIndex>>,
-    hold: OnceCell<Option<Hold>>,
+    status: OnceCell<(Option<RuleHold>, Option<Moment>)>,
+}
+
+/// What holds for a table, or for any under it.
+#[derive(Clone, Copy, Default)]
+pub struct Below {
+    /// It hides rows, or has a policy that cannot be read.
+    pub hides: bool,
+    /// It has a policy that needs no write trigger.
+    pub is_untriggered: bool,
 }
 
 static BINDINGS: Global<RefCell<FxHashMap<Oid, Option<Rc<Binding>>>>> =
     Global::new(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
-/// For tables that have children and no policy: whether any table under them hides rows.
-static HIDING_BELOW: Global<RefCell<FxHashMap<Oid, bool>>> =
-    Global::new(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
+/// For tables that have children and no policy.
+static BELOW: Global<RefCell<FxHashMap<Oid, Below>>> = Global::new(RefCell::new(FxHashMap::with_hasher(FxBuildHasher)));
 /// Counts invalidations, since one may arrive while a binding is being read.
 static EPOCH: Global<Cell<u64>> = Global::new(Cell::new(0));
 
@@ -44,10 +53,10 @@ pub(super) fn forget(table: Option<Oid>) {
     EPOCH.set(EPOCH.get() + 1);
     if let Some(table) = table {
         BINDINGS.borrow_mut().remove(&table);
-        HIDING_BELOW.borrow_mut().remove(&table);
+        BELOW.borrow_mut().remove(&table);
     } else {
         BINDINGS.borrow_mut().clear();
-        HIDING_BELOW.borrow_mut().clear();
+        BELOW.borrow_mut().clear();
     }
 }
 
@@ -86,22 +95,30 @@ impl Binding {
         Ok(Self::of(table)?.filter(|binding| binding.root == table))
     }
 
-    /// Whether the table or any under it hides rows, or has a policy that cannot be read.
-    pub fn is_any_hiding(table: Oid) -> bool {
-        let hides = |table| Self::of(table).map_or(Some(true), |binding| binding.map(|binding| binding.policy.hides()));
-        if let Some(hides) = hides(table) {
-            return hides;
+    pub fn below(table: Oid) -> Below {
+        let own = |table| match Self::of(table) {
+            Err(_) => Some(Below { hides: true, is_untriggered: false }),
+            Ok(binding) => binding.map(|binding| Below {
+                hides: binding.policy.hides(),
+                is_untriggered: !binding.policy.needs_write_trigger(),
+            }),
+        };
+        if let Some(own) = own(table) {
+            return own;
         }
         if Extension::get().is_none() || !Class::of(table).is_some_and(|class| class.has_children) {
-            return false;
+            return Below::default();
         }
-        if let Some(&known) = HIDING_BELOW.borrow().get(&table) {
+        if let Some(&known) = BELOW.borrow().get(&table) {
             return known;
         }
-        let epoch = EPOCH.get();
-        let any = family::members(table).into_iter().any(|member| hides(member) == Some(true));
+        let (epoch, mut any) = (EPOCH.get(), Below::default());
+        for member in family::members(table).into_iter().filter_map(own) {
+            any.hides |= member.hides;
+            any.is_untriggered |= member.is_untriggered;
+        }
         if epoch == EPOCH.get() {
-            HIDING_BELOW.borrow_mut().insert(table, any);
+            BELOW.borrow_mut().insert(table, any);
         }
         any
     }
@@ -141,7 +158,7 @@ impl Binding {
                 .any(|trigger| trigger.function == extension.write_trigger && trigger.precedes_every_write()),
             keys: OnceCell::new(),
             index: OnceCell::new(),
-            hold: OnceCell::new(),
+            status: OnceCell::new(),
             table,
             root,
             policy,
@@ -181,9 +198,12 @@ impl Binding {
         })
     }
 
-    /// The policy's hold, which may have run out.
-    pub fn hold(&self) -> Option<&Hold> {
-        self.hold.get_or_init(|| status::stored(self.extension, self.root).hold).as_ref()
+    /// The status's `hold` and `accepted_clock`, a change of which renews every binding.
+    pub fn hold_status(&self) -> &(Option<RuleHold>, Option<Moment>) {
+        self.status.get_or_init(|| {
+            let status = status::stored(self.extension, self.root);
+            (status.hold, status.accepted_clock)
+        })
     }
 
     /// Fails if no row's time can be read on this server.

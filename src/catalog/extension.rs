@@ -34,6 +34,7 @@ functions! {
     Deletes = "deletes",
     DeletesMatching = "deletes_matching",
     Hidden = "hidden",
+    Updated = "updated",
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +42,10 @@ pub struct Extension {
     pub oid: Oid,
     /// None while the extension is being created or dropped.
     pub statuses: Option<Store>,
+    /// These three are also None before ALTER EXTENSION UPDATE from 0.1.0.
+    pub holds: Option<Store>,
+    pub displaced: Option<Store>,
+    pub history: Option<Store>,
     pub policy_trigger: Oid,
     /// This and the next are invalid if they are missing, and then no trigger or index has them.
     pub write_trigger: Oid,
@@ -60,7 +65,8 @@ static CACHED: Global<Cell<Cached>> = Global::new(Cell::new(Cached::Unknown));
 
 pub(super) fn forget_if_stored_in(table: Option<Oid>) {
     match (CACHED.get(), table) {
-        (Cached::Known(Some(Extension { statuses: Some(store), .. })), Some(table)) if table != store.relation => {}
+        (Cached::Known(Some(extension)), Some(table))
+            if extension.statuses.is_some() && !extension.stores_in(table) => {}
         (Cached::Known(None), Some(_)) => {}
         _ => CACHED.set(Cached::Unknown),
     }
@@ -89,6 +95,10 @@ impl Extension {
             .hint("Run ALTER EXTENSION pg_ttl UPDATE, and undo any change to the objects in schema ttl.")
     }
 
+    pub fn stores_in(&self, relation: Oid) -> bool {
+        [self.statuses, self.holds, self.displaced, self.history].contains(&Some(Store { relation }))
+    }
+
     pub fn function(&self, function: Function) -> Option<Oid> {
         Some(self.functions[function as usize]).filter(|&oid| oid != Oid::INVALID)
     }
@@ -105,6 +115,9 @@ impl Extension {
         Some(Self {
             oid,
             statuses: store("_status"),
+            holds: store("_holds"),
+            displaced: store("_displaced"),
+            history: store("_history"),
             policy_trigger: find("pg_ttl_policy")?,
             write_trigger: find("pg_ttl_write").unwrap_or(Oid::INVALID),
             expiry: find("pg_ttl_expiry").unwrap_or(Oid::INVALID),

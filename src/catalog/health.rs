@@ -7,8 +7,8 @@ use crate::domain::options::Options;
 use crate::domain::rule;
 use crate::domain::state::Reason;
 use crate::domain::status::{Action, Status};
+use crate::pg::syscat;
 use crate::pg::zone::TimeZone;
-use crate::pg::{clock, syscat};
 
 pub fn damage(root: &Binding, status: &Status) -> Result<Option<Reason>> {
     if let Err(error) = root.check_readable() {
@@ -36,9 +36,9 @@ pub fn damage(root: &Binding, status: &Status) -> Result<Option<Reason>> {
     Ok(unindexed.map(|leaf| Reason::NoIndex { table: syscat::quoted_name(leaf.table) }))
 }
 
-/// None for a policy that is active.
+/// None for a policy under which rows are deleted.
 pub fn reason(root: &Binding, status: &Status) -> Result<Option<Reason>> {
-    Ok(damage(root, status)?.or_else(|| Reason::of(status, &root.policy.rule, clock::wall())))
+    Ok(damage(root, status)?.or_else(|| Reason::of(status, &root.policy.rule)))
 }
 
 /// None if deletion may run at any hour.

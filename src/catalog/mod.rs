@@ -9,6 +9,7 @@ mod binding;
 mod extension;
 pub mod family;
 pub mod health;
+pub mod history;
 pub mod index;
 pub mod pglogical;
 pub mod status;

@@ -62,10 +62,10 @@ pub fn lock_for_use(root: Oid, wait: bool) -> bool {
 pub fn update<R>(extension: Extension, root: Oid, change: impl FnOnce(&mut Status) -> R) -> R {
     lock_for_change(root);
     let mut status = load(extension, root);
-    let hold = status.hold.clone();
+    let cached = (status.hold.clone(), status.accepted_clock);
     let result = change(&mut status);
     status.revision = clock::wall().max(status.revision + 1);
-    if status.hold != hold {
+    if (status.hold.clone(), status.accepted_clock) != cached {
         family::invalidate(root);
     }
     let store = extension.statuses.ok_or_else(Extension::damaged).or_raise();

@@ -13,6 +13,8 @@ pub enum Event {
     ParentChanged(Oid),
     TriggerChanged,
     TriggerEnabled,
+    /// The write trigger works, and did not before.
+    WriteTriggerBack,
     PolicyCreated,
     PolicyDropped,
 }

@@ -2,7 +2,7 @@
 
 use super::archives;
 use crate::base::error::{Code, Error, Result};
-use crate::catalog::{family, triggers, Binding, Extension, SCHEMA};
+use crate::catalog::{family, history, triggers, Binding, Extension, SCHEMA};
 use crate::copies;
 use crate::pg::lock::Mode;
 use crate::pg::syscat::{self, Trigger};
@@ -109,9 +109,11 @@ pub fn check_policy_created(extension: Extension, table: Oid) -> Result<()> {
     xact::next_command();
     match &triggers::policies_on(extension, table)[..] {
         [only] if !only.per_row() => {
-            if let Err(cause) = Binding::require(table)?.check_readable() {
+            let root = Binding::require(table)?;
+            if let Err(cause) = root.check_readable() {
                 error::warn(cause);
             }
+            history::record(extension, table, "policy_restored", &root.policy.describe(&root.column_names()), None);
             setup::check_members(table, &members)
         }
         [_] => {

@@ -3,13 +3,18 @@
 mod archives;
 mod databases;
 mod events;
+mod expressions;
 mod guard;
 mod swaps;
+
+use std::rc::Rc;
 
 use self::events::{note, ColumnChange, Event, Events};
 
 use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, index, status, triggers, Binding, Extension};
+use crate::domain::hold::Cause;
+use crate::domain::status::Pause;
 use crate::engine::foreign_keys::queries;
 use crate::pg::error::OrRaise;
 
@@ -17,7 +22,7 @@ use crate::pg::objects::{self, Change, Observer};
 use crate::pg::syscat::{Class, Column, Trigger};
 use crate::pg::utility::{self, Handler, Statement, Utility};
 use crate::pg::{session, xact, Oid};
-use crate::policy::{replicas, setup};
+use crate::policy::{holds, replicas, setup};
 use crate::shared::wakeup::Wakeup;
 use crate::{copies, hide, shared};
 
@@ -56,7 +61,7 @@ fn handle(extension: Extension, statement: Statement, mut utility: Utility) -> R
             Ok(())
         }
         // Its definition has no rows, and scripts that refresh every materialized view are common.
-        Statement::Refresh(Some(view)) if extension.statuses.is_some_and(|store| store.relation == view) => Ok(()),
+        Statement::Refresh(Some(view)) if extension.stores_in(view) => Ok(()),
         Statement::Subscription => replicas::run(extension, utility),
         Statement::RenameSchema(schema) => {
             guard::check_schema_rename(&schema)?;
@@ -75,9 +80,11 @@ fn handle(extension: Extension, statement: Statement, mut utility: Utility) -> R
             utility.run();
             Ok(())
         }
-        Statement::AlterTable(table, columns) => {
-            table.map_or(Ok(()), |table| guard::check_columns(table, &columns))?;
-            following(extension, || queries::altering(|| utility.run()))
+        Statement::AlterTable { table, dropped_or_retyped, regenerated } => {
+            table.map_or(Ok(()), |table| guard::check_columns(table, &dropped_or_retyped))?;
+            expressions::follow(extension, table, &regenerated, || {
+                following(extension, || queries::altering(|| utility.run()))
+            })
         }
         Statement::CreateTrigger { table, function } => {
             // The dump of an inheritance child has the trigger that the child was given on being created.
@@ -109,8 +116,22 @@ fn following(extension: Extension, run: impl FnOnce()) -> Result<()> {
     xact::next_command();
     let mut seen = rustc_hash::FxHashSet::default();
     events.retain(|&event| seen.insert(event) && Class::of(event.1).is_some());
-    events.into_iter().try_for_each(|(event, table)| follow(extension, event, table))?;
+    events.iter().try_for_each(|&(event, table)| follow(extension, event, table))?;
+    hold_where_triggers_are_back(&events)?;
     archives::follow_columns(extension, &columns)
+}
+
+/// Rows may have been written meanwhile, and have no stamp to show for it.
+fn hold_where_triggers_are_back(events: &[(Event, Oid)]) -> Result<()> {
+    // A restored policy is paused as it is, and one that cannot be read deletes nothing.
+    let is_live = |leaf: Rc<Binding>| status::load(leaf.extension, leaf.root).paused != Some(Pause::Restored);
+    let is_wanted = |&&(event, table): &&(Event, Oid)| {
+        event == Event::WriteTriggerBack && Binding::of(table).is_ok_and(|leaf| leaf.is_some_and(is_live))
+    };
+    holds::protect_existing_rows(
+        &events.iter().filter(is_wanted).map(|&(_, table)| table).collect::<Vec<_>>(),
+        Cause::Trigger,
+    )
 }
 
 fn follow(extension: Extension, event: Event, table: Oid) -> Result<()> {
@@ -120,7 +141,11 @@ fn follow(extension: Extension, event: Event, table: Oid) -> Result<()> {
         Event::ParentChanged(parent) => setup::follow_parent(extension, table, parent)?,
         // A policy that cannot be read must not keep its table from being changed.
         _ if !Binding::of(table).is_ok_and(|binding| binding.is_some()) => return Ok(()),
-        Event::Altered => family::check_kind(table)?,
+        Event::Altered => {
+            family::check_kind(table)?;
+            holds::follow_rewrites(&*Binding::require(table)?);
+        }
+        Event::WriteTriggerBack => {}
         Event::TriggerChanged => triggers::keep_last(extension, table)?,
         Event::TriggerEnabled => triggers::keep_always(extension, table),
     }
@@ -152,9 +177,15 @@ fn trigger_changed(extension: Extension, change: Change) -> Result<()> {
     let trigger =
         Trigger::after(oid).ok_or_else(|| Error::new(Code::INTERNAL, "a trigger is missing from the catalog"))?;
     let is_policy = trigger.function == extension.policy_trigger;
+    let works = |trigger: &Trigger| trigger.function == extension.write_trigger && trigger.precedes_every_write();
+    // A new partition's copy comes with the hold for attaching it.
+    if works(&trigger) && Trigger::before(oid).map_or(!trigger.is_clone, |before| !works(&before)) {
+        note(Event::WriteTriggerBack, trigger.table);
+    }
     match change {
         Change::TriggerDropping(_) if is_policy => {
             status::remove(extension, trigger.table);
+            holds::follow_removal(extension, trigger.table);
             if !triggers::is_our_ddl() {
                 swaps::policy_dropping(trigger.table);
             }

@@ -3,9 +3,11 @@
 pub mod archive;
 pub mod duration;
 pub mod histogram;
+pub mod hold;
 pub mod hours;
 pub mod inputs;
 pub mod json;
+pub mod moment;
 pub mod options;
 pub mod pacing;
 pub mod policy;

@@ -67,9 +67,14 @@ options! {
     archive_table: TableName = Archive;
     notify_channel: String = Channel;
     drop_partitions: bool = Flag(false);
+    keep_expired: i64 = Seconds(0);
 }
 
 impl Options {
+    pub fn grace(&self) -> Micros {
+        self.keep_expired().max(0).saturating_mul(SECOND)
+    }
+
     pub fn delay_limit(&self) -> Micros {
         self.max_delay().saturating_mul(SECOND)
     }

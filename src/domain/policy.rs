@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::archive::Routes;
+use super::inputs::Inputs;
 use super::options::Options;
 use super::rule::{Kind, Rule};
 use crate::base::error::{Code, Error, Result};
@@ -51,6 +52,11 @@ impl Policy {
 
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("a policy is plain data")
+    }
+
+    /// For the history.
+    pub fn describe(&self, columns: &Inputs<String>) -> String {
+        format!("{} on {}", self.to_json(), serde_json::to_string(columns).expect("names are plain data"))
     }
 
     pub fn stamps(&self) -> bool {

@@ -34,8 +34,10 @@ struct Visit {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Schedule {
     pub method: Method,
-    /// The earliest expiry among the rows that passes have seen and left.
+    /// The earliest time at which a row that passes have seen and left is due, unless a hold protects it.
     pub next_expiry: Micros,
+    /// The same for the rows that one does, or 0. An index has been walked past those, so only a full pass finds them.
+    next_release: Micros,
     last: Visit,
     last_full: Visit,
     /// Written since the last pass, and since the last full one.
@@ -45,11 +47,23 @@ pub struct Schedule {
 
 plain!(Method { indexed, lifetime, bounded });
 plain!(Visit { at, cost });
-plain!(Schedule { method, next_expiry, last, last_full, written, written_since_full });
+plain!(Schedule { method, next_expiry, next_release, last, last_full, written, written_since_full });
 
 impl Schedule {
     pub fn note_write(&mut self) {
         (self.written, self.written_since_full) = (true, true);
+    }
+
+    pub fn note_release(&mut self, at: Micros) {
+        self.next_release = self.next_release().min(at);
+    }
+
+    pub fn next_release(&self) -> Micros {
+        if self.next_release == 0 {
+            NEVER
+        } else {
+            self.next_release
+        }
     }
 
     /// Whether `next_expiry` takes every row into account.
@@ -65,7 +79,7 @@ impl Schedule {
         self.written = false;
         self.last = Visit { at: now, cost: 0 };
         if kind == PassKind::Full {
-            self.written_since_full = false;
+            (self.written_since_full, self.next_release) = (false, 0);
             self.last_full = self.last;
         }
     }
@@ -89,7 +103,8 @@ impl Schedule {
             (true, true) => (self.last_full.cost * 200).min(lifetime).max(least_gap),
             (true, false) => (self.last_full.cost * 20).max(least_gap),
         };
-        let full_at = self.last_full.at + full_gap;
+        let release_at = self.next_release().max(self.last_full.at + (self.last_full.cost * 20).max(least_gap));
+        let full_at = (self.last_full.at + full_gap).min(release_at);
 
         let gap = if indexed {
             50 * MILLISECOND

@@ -2,6 +2,7 @@
 
 use crate::base::error::rows;
 use crate::base::time::{Micros, SECOND};
+use crate::domain::hold::Cause;
 use crate::domain::rule::Rule;
 use crate::domain::status::{Pause, Status};
 
@@ -28,24 +29,23 @@ pub enum Reason {
     Paused(Pause),
     Creating,
     Held {
-        rows: u64,
+        cause: Cause,
+        rows: Option<u64>,
         left: Micros,
     },
 }
 
 impl Reason {
-    /// As far as the status tells. None for a policy that is active.
-    pub fn of(status: &Status, rule: &Rule, now: Micros) -> Option<Self> {
+    /// As far as the status tells. None for a policy under which rows are deleted.
+    pub fn of(status: &Status, rule: &Rule) -> Option<Self> {
         if let Some(failure) = &status.failure {
             Some(Self::SetUpFailed(failure.clone()))
         } else if rule.is_off() {
             Some(Self::Off)
         } else if let Some(pause) = status.paused {
             Some(Self::Paused(pause))
-        } else if status.creating {
-            Some(Self::Creating)
         } else {
-            status.hold_at(now).map(|hold| Self::Held { rows: hold.rows, left: hold.until.unwrap_or(now) - now })
+            status.creating.then_some(Self::Creating)
         }
     }
 
@@ -94,9 +94,13 @@ impl Reason {
                 format!("{cause}; ttl.resume() starts deletion")
             }
             Self::Creating => "existing rows are being indexed and counted; see ttl.operations".to_owned(),
-            Self::Held { rows: count, left } => {
+            Self::Held { cause, rows: count, left } => {
                 let seconds = (left + SECOND - 1) / SECOND;
-                format!("{} at stake; deletion starts in {seconds} s, or at ttl.resume()", rows(*count))
+                let count = count.map_or("rows".to_owned(), rows);
+                format!(
+                    "{count} at stake, because {}; they are kept for {seconds} s, or until ttl.resume()",
+                    cause.text()
+                )
             }
         }
     }
@@ -106,7 +110,11 @@ impl Reason {
     pub fn problem(&self, table: &str) -> Option<(&'static str, String)> {
         let resume = format!("SELECT ttl.resume({table});");
         match self {
-            Self::Off | Self::Creating | Self::Held { .. } => None,
+            Self::Off | Self::Creating => None,
+            Self::Held { cause, .. } => Some((
+                if cause.is_asked_for() { "hold" } else { "unexpected_hold" },
+                format!("Undo the mistake, if it is one, and then: {resume}"),
+            )),
             Self::Paused(Pause::Restored) => Some(("restored", resume)),
             Self::Unreadable(_) => Some((self.state(), format!("Upgrade pg_ttl, or SELECT ttl.disable({table});"))),
             Self::NoZone { argument, .. } => {

@@ -1,10 +1,11 @@
-//! What is known about a policy in this database only: whether deletion is switched on, a hold, set-up work.
+//! What is known about a policy in this database only: whether deletion is switched on, and set-up work.
 //!
 //! A dump does not carry it, which is why a restored policy is paused.
 
 use serde::{Deserialize, Serialize};
 
 use super::inputs::Inputs;
+use super::moment::Moment;
 use super::rule::Rule;
 use crate::base::time::Micros;
 
@@ -25,19 +26,21 @@ pub struct Baseline {
     pub columns: Inputs<String>,
 }
 
+/// The hold of a new rule, until its rows have been counted and it joins the other holds. It covers every row. Before
+/// ALTER EXTENSION UPDATE there is no place for those, and it runs here.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hold {
+pub struct RuleHold {
     pub period: Micros,
     /// The last rule that deletion ran under.
     pub baseline: Option<Baseline>,
-    /// Rows from this transaction id on were written under the new rule, and the hold does not cover them.
-    pub next_xid: u32,
+    #[serde(default)]
+    pub began: Micros,
     /// None until the rows have been counted.
     pub until: Option<Micros>,
     pub rows: u64,
 }
 
-impl Hold {
+impl RuleHold {
     pub fn is_running(&self, now: Micros) -> bool {
         self.until.is_none_or(|until| now < until)
     }
@@ -66,7 +69,7 @@ pub struct Status {
     /// Changes whenever the reaper should forget what it knows about the table.
     pub revision: Micros,
     pub paused: Option<Pause>,
-    pub hold: Option<Hold>,
+    pub hold: Option<RuleHold>,
     /// Deletion waits for the unfinished operations.
     pub creating: bool,
     pub failure: Option<String>,
@@ -74,6 +77,9 @@ pub struct Status {
     /// The pglogical subscriptions that were there at `ttl.resume`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub accepted_subscriptions: Vec<u32>,
+    /// When the policy was first set, or last resumed. Its owner has accepted what the clock said then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accepted_clock: Option<Moment>,
 }
 
 impl Status {
@@ -81,13 +87,13 @@ impl Status {
         Self { paused: Some(Pause::Restored), ..Self::default() }
     }
 
-    pub fn hold_at(&self, now: Micros) -> Option<&Hold> {
+    pub fn hold_at(&self, now: Micros) -> Option<&RuleHold> {
         self.hold.as_ref().filter(|hold| hold.is_running(now))
     }
 
     /// Starts the hold's period, or drops the hold if no row needs it.
     pub fn counted(&mut self, at_stake: u64, now: Micros) {
-        self.hold = self.hold.take().filter(|_| at_stake > 0).map(|hold| Hold {
+        self.hold = self.hold.take().filter(|_| at_stake > 0).map(|hold| RuleHold {
             until: Some(now.saturating_add(hold.period)),
             rows: at_stake,
             ..hold
@@ -152,6 +158,8 @@ mod tests {
             r#""columns":["_ts"]},"next_xid":3,"until":4,"rows":5},"creating":true,"failure":"f","operations":"#,
             r#"[{"id":6,"action":"index","started_at":7,"finished_at":8,"rows":9,"error":"e"}]}"#
         );
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<Status>(stored).unwrap()).unwrap(), stored);
+        let written = serde_json::to_string(&serde_json::from_str::<Status>(stored).unwrap()).unwrap();
+        // A hold that runs in a status covers every row, whoever wrote it.
+        assert_eq!(written, stored.replace(r#""next_xid":3"#, r#""began":0"#));
     }
 }

@@ -62,7 +62,7 @@ const fn statement(extension: &'static CStr, begins: &'static CStr) -> Sign {
 const READS: &[Grant] = &[Grant::CopyOut, Grant::Cursor, Grant::Query];
 const READS_AND_LOADS: &[Grant] = &[Grant::CopyOut, Grant::Cursor, Grant::Query, Grant::Load];
 
-/// CLUSTER, VACUUM FULL, pg_squeeze and pglogical's row filters read pages without a plan, and so need no line here.
+/// CLUSTER, VACUUM FULL and pglogical's row filters read pages without a plan, and so need no line here.
 pub const TOOLS: [Tool; 15] = [
     tool("pg_dump", Sign::DumpSettings, &[Grant::CopyOut, Grant::Cursor]),
     tool("pg_restore", Sign::RestoreSettings, &[Grant::Load]),

@@ -3,10 +3,11 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use pgrx::pg_sys::{self, QueryDesc, ResultRelInfo};
+use pgrx::pg_sys::{self, Oid, QueryDesc, ResultRelInfo};
 
 use super::expiry::{deferred, frame};
 use super::foreign_keys::actions;
+use super::write::untriggered::{self, Inserted};
 use super::{now, running};
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
@@ -18,11 +19,18 @@ type Finish = unsafe extern "C-unwind" fn(*mut QueryDesc);
 static NEXT_START: Global<Cell<Start>> = Global::new(Cell::new(ffi::standard_ExecutorStart));
 static NEXT_FINISH: Global<Cell<Finish>> = Global::new(Cell::new(ffi::standard_ExecutorFinish));
 
-pub fn install() {
+/// What the executor hooks tell the layers above.
+pub trait Inserts {
+    /// A test that cannot fail, to keep other tables' cost low.
+    fn is_of_interest(table: Oid) -> bool;
+    fn finished(table: Oid, last: &Inserted);
+}
+
+pub fn install<I: Inserts>() {
     // SAFETY: these are the server's hooks, each with its own chain.
     unsafe {
         hook::chain(&raw mut pg_sys::ExecutorStart_hook, start, |next| NEXT_START.set(next));
-        hook::chain(&raw mut pg_sys::ExecutorFinish_hook, finish, |next| NEXT_FINISH.set(next));
+        hook::chain(&raw mut pg_sys::ExecutorFinish_hook, finish::<I>, |next| NEXT_FINISH.set(next));
     }
 }
 
@@ -51,7 +59,10 @@ unsafe fn started_in_expiry(query: *mut QueryDesc) {
     }
 }
 
-unsafe extern "C-unwind" fn finish(query: *mut QueryDesc) {
+unsafe extern "C-unwind" fn finish<I: Inserts>(query: *mut QueryDesc) {
+    if let Some((table, slot)) = untriggered::inserted_table(query).filter(|&(table, _)| I::is_of_interest(table)) {
+        entry_point(|| I::finished(table, &Inserted(slot)));
+    }
     if !frame::any() && !running::any() {
         return NEXT_FINISH.get()(query);
     }

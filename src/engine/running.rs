@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use pgrx::pg_sys::{self, CmdType, MemoryContext, QueryDesc};
 
+use super::plan::checks;
 use super::plan::twin::Twin;
 use crate::pg::fmgr::Call;
 use crate::pg::global::{Finally, Global};
@@ -60,6 +61,7 @@ unsafe fn is_ri_update(query: *mut QueryDesc) -> bool {
 pub(super) unsafe fn is_of_interest(query: *mut QueryDesc) -> bool {
     let plan = (*query).plannedstmt;
     (*plan).hasModifyingCTE
+        || checks::is_any_in(plan)
         || is_ri_update(query) && ffi::InNoForceRLSOperation()
         || (*query).operation == CmdType::CMD_DELETE && Twin::is_any_in(plan)
 }

@@ -1,21 +1,32 @@
 //! Deleting victims, with all that goes with an expiry: triggers, the archive, statistics and messages.
 
+use std::cell::Cell;
+
 use serde_json::json;
 
 use super::judge::Victim;
 use crate::base::error::{Code, Error, Result};
-use crate::catalog::{archive, Binding};
+use crate::catalog::{archive, history, Binding};
 use crate::engine::expiry::delete::{self, Fate};
-use crate::engine::expiry::{self, owner, Outcome};
+use crate::engine::expiry::{self, owner, Outcome, Reached};
 use crate::engine::now;
+use crate::pg::global::Global;
 use crate::pg::lock::Mode;
 use crate::pg::sql::RowSet;
 use crate::pg::syscat::{self, Class};
 use crate::pg::table::Table;
 use crate::pg::tuple::Version;
-use crate::pg::{clock, identity, messages, session, text, xact, Oid};
+use crate::pg::{clock, identity, messages, session, xact, Oid};
 use crate::shared;
 use crate::shared::table::Counters;
+
+pub(super) static UNASKED: Global<Cell<bool>> = Global::new(Cell::new(false));
+
+/// Whether the running expiry is one that no user has asked for, so that the protected rows which its cascades reach are
+/// saved. Those of a DELETE or of `ttl.reap` are not.
+pub fn is_unasked() -> bool {
+    UNASKED.get()
+}
 
 #[derive(Default)]
 pub struct Tally {
@@ -67,9 +78,9 @@ impl<'a> Expirer<'a> {
         self.owner.is_some()
     }
 
-    /// Deletes the rows that nobody has changed since they were found. Without `wait`, locked ones are left.
-    pub fn expire(&self, victims: &[Victim], wait: bool) -> Vec<Fate> {
-        self.run(victims, wait, false).result
+    /// For the reaper: deletes the rows that nobody has changed or locked since they were found.
+    pub fn expire(&self, victims: &[Victim]) -> Vec<Fate> {
+        UNASKED.during(true, || self.run(victims, false, false).result)
     }
 
     /// The same, halving a batch that fails until the rows at fault stand alone.
@@ -97,15 +108,17 @@ impl<'a> Expirer<'a> {
         Ok(())
     }
 
-    fn run(&self, victims: &[Victim], wait: bool, look_for_new_children: bool) -> Outcome<Vec<Fate>> {
+    pub(super) fn run(&self, victims: &[Victim], wait: bool, look_for_new_children: bool) -> Outcome<Vec<Fate>> {
         if victims.is_empty() {
-            return Outcome { result: Vec::new(), new_child: None };
+            return Outcome { result: Vec::new(), reached: Reached::default() };
         }
         let (started, wal) = (clock::wall(), session::wal_written());
         let versions: Vec<Version> = victims.iter().map(Victim::version).collect();
         self.bracket("begin");
         let outcome = match self.owner {
-            None => Outcome { result: delete::without_triggers(self.table, &versions, wait), new_child: None },
+            None => {
+                Outcome { result: delete::without_triggers(self.table, &versions, wait), reached: Reached::default() }
+            }
             Some(owner) => expiry::as_owner(owner, self.binding.table, look_for_new_children, || {
                 self.run_user_code(&versions, wait)
             }),
@@ -120,7 +133,7 @@ impl<'a> Expirer<'a> {
             ..Counters::default()
         };
         for (victim, _) in victims.iter().zip(&outcome.result).filter(|(_, &fate)| fate == Fate::Done) {
-            counters.delays.record(now.saturating_sub(victim.expiry()).max(0), 1);
+            counters.delays.record(now.saturating_sub(victim.due()).max(0), 1);
         }
         record(self.binding, &counters);
         outcome
@@ -157,6 +170,7 @@ impl<'a> Expirer<'a> {
 /// Counts deleted rows and announces them, both at commit.
 pub fn record(binding: &Binding, counters: &Counters) {
     shared::commit::count(binding.root, counters);
+    history::count_at_commit();
     let rows = counters.delays.total();
     if let Some(channel) = binding.policy.options.notify_channel.as_ref().filter(|_| rows > 0) {
         // The time also keeps the server from folding equal messages of one transaction into one.
@@ -201,16 +215,8 @@ pub fn check_rights(binding: &Binding) -> Result<Oid> {
     .hint("Drop them, or wait until the reaper has deleted the row."))
 }
 
-/// For a write that needs a row to go which a hold protects.
-pub fn held_error(binding: &Binding) -> Error {
-    let (name, table) = (syscat::name(binding.root), text::literal(&syscat::quoted_name(binding.root)));
-    Error::new(Code::WRONG_STATE, format!("this write would remove an expired row of \"{name}\", whose TTL policy is held"))
-        .detail("Existing rows are kept for ttl.hold_period after a policy is set or shortened, so that a mistake can be undone.")
-        .hint(format!("If the policy is right, SELECT ttl.resume({table}). If not, correct it or SELECT ttl.disable({table})."))
-}
-
-fn refuse_new_child(binding: &Binding, outcome: Outcome<Vec<Fate>>) -> Result<Vec<Fate>> {
-    let Some(child) = outcome.new_child else { return Ok(outcome.result) };
+pub(super) fn refuse_new_child(binding: &Binding, outcome: Outcome<Vec<Fate>>) -> Result<Vec<Fate>> {
+    let Some(child) = outcome.reached.new_child else { return Ok(outcome.result) };
     let [child, parent] = [child, binding.root].map(syscat::name);
     Err(Error::new(
         Code::FOREIGN_KEY_VIOLATION,
@@ -218,22 +224,6 @@ fn refuse_new_child(binding: &Binding, outcome: Outcome<Vec<Fate>>) -> Result<Ve
     )
     .detail("The expired row is in the way of this write, and removing it would take the new one with it.")
     .hint("Write the parent before the rows that refer to it."))
-}
-
-/// Expires rows that are in the way of a write, waiting for whoever holds them.
-pub fn make_way(binding: &Binding, victims: &[Victim]) -> Result<Vec<Fate>> {
-    let expire = |table: &Table| {
-        // A new row may well refer to an expired one that is not hidden.
-        refuse_new_child(binding, Expirer::prepare(table, binding)?.run(victims, true, binding.policy.hides()))
-    };
-    let fates = Table::open(binding.table, Mode::RowExclusive, expire).unwrap_or(Ok(Vec::new()))?;
-    if fates.contains(&Fate::Spared) {
-        let message = format!("an expired row of \"{}\" is in the way of this write", syscat::name(binding.root));
-        return Err(
-            Error::new(Code::WRONG_STATE, message).detail("A BEFORE DELETE trigger kept the row from being deleted.")
-        );
-    }
-    Ok(fates)
 }
 
 /// Expires rows that this transaction has locked, and leaves those that cannot go.

@@ -1,16 +1,19 @@
 //! The two questions about a stored row: is it hidden, and may it be deleted.
 
-use crate::base::time::Micros;
+use std::cell::OnceCell;
+
+use crate::base::time::{Micros, NEVER};
 use crate::catalog::Binding;
 use crate::domain::rule::has_expired;
+use crate::holds::{watch, Protection};
 use crate::pg::tuple::{Row, Tid, Version};
-use crate::pg::{clock, xact};
 
 /// A row version that a `Judge` has released for deletion. There is no other way to get one.
 #[derive(Clone, Copy)]
 pub struct Victim {
     version: Version,
-    expiry: Micros,
+    due: Micros,
+    is_protected: bool,
 }
 
 impl Victim {
@@ -22,36 +25,58 @@ impl Victim {
         self.version.tid()
     }
 
-    pub fn expiry(&self) -> Micros {
-        self.expiry
+    /// When it expired, or when its protection ends.
+    pub fn due(&self) -> Micros {
+        self.due
+    }
+
+    /// Whether it has to be saved.
+    pub(super) fn is_protected(&self) -> bool {
+        self.is_protected
     }
 }
 
-/// Why a row may not be deleted.
+/// Why a row may not be deleted, and until when.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kept {
-    LiveUntil(Micros),
-    Held,
+    /// It is live, or within `keep_expired`.
+    ByTime(Micros),
+    Held(Micros),
 }
 
 /// A policy at one instant.
-#[derive(Clone, Copy)]
 pub struct Judge<'a> {
     pub binding: &'a Binding,
     now: Micros,
-    /// A running hold protects the rows that were written before this transaction.
-    held_before: Option<u32>,
+    grace: Micros,
+    /// Read when the first expired row has been found, so that it has every hold that is about that row.
+    protection: OnceCell<Protection>,
 }
 
 impl<'a> Judge<'a> {
+    /// It judges the rows that one snapshot sees, or one row.
     pub fn new(binding: &'a Binding, now: Micros) -> Self {
-        let hold = binding.hold().filter(|hold| hold.is_running(clock::wall()));
-        Self { binding, now, held_before: hold.map(|hold| hold.next_xid) }
+        Self { binding, now, grace: binding.policy.options.grace(), protection: OnceCell::new() }
     }
 
-    /// For a deletion that the table's user has asked for, which a hold has no say in.
-    pub fn without_holds(binding: &'a Binding, now: Micros) -> Self {
-        Self { binding, now, held_before: None }
+    pub fn protection(&self) -> &Protection {
+        self.protection.get_or_init(|| watch::protection_of(self.binding))
+    }
+
+    /// The same, if any row has needed it.
+    pub fn protection_if_used(&self) -> Option<&Protection> {
+        self.protection.get()
+    }
+
+    /// When a row that expires at this time is due, holds aside.
+    #[inline]
+    pub fn after_grace(&self, expiry: Micros) -> Micros {
+        expiry.saturating_add(self.grace)
+    }
+
+    /// The latest expiry whose grace is over.
+    pub fn cutoff(&self) -> Micros {
+        self.now.saturating_sub(self.grace)
     }
 
     #[inline]
@@ -59,15 +84,41 @@ impl<'a> Judge<'a> {
         self.binding.policy.hides() && has_expired(self.binding.rule.expiry(row), self.now)
     }
 
+    /// For the reaper.
     #[inline]
     pub fn may_delete(&self, row: &Row) -> Result<Victim, Kept> {
         let expiry = self.binding.rule.expiry(row);
-        if !has_expired(expiry, self.now) {
-            Err(Kept::LiveUntil(expiry))
-        } else if self.held_before.is_some_and(|next| xact::precedes(row.writer(), next)) {
-            Err(Kept::Held)
-        } else {
-            Ok(Victim { version: row.version(), expiry })
+        let due = self.after_grace(expiry);
+        if !has_expired(due, self.now) {
+            return Err(Kept::ByTime(due));
         }
+        match self.protection().shield(row, expiry) {
+            Some(shield) if shield.is_running => Err(Kept::Held(shield.until)),
+            ended => Ok(Victim {
+                version: row.version(),
+                due: ended.map_or(due, |shield| shield.until.max(due)),
+                is_protected: false,
+            }),
+        }
+    }
+
+    /// When the row is or was due.
+    pub fn due(&self, row: &Row) -> Micros {
+        self.may_delete(row).map_or_else(|(Kept::ByTime(due) | Kept::Held(due))| due, |victim| victim.due)
+    }
+
+    /// For a write that needs the row gone. None if it is live. If it is protected, `make_way` saves it.
+    pub fn may_displace(&self, row: &Row) -> Option<Victim> {
+        let displaced = || Victim { version: row.version(), due: NEVER, is_protected: true };
+        has_expired(self.binding.rule.expiry(row), self.now)
+            .then(|| self.may_delete(row).unwrap_or_else(|_| displaced()))
+    }
+
+    /// For a deletion that the table's user has asked for, in which protection has no say.
+    #[inline]
+    pub fn may_erase(&self, row: &Row) -> Result<Victim, Kept> {
+        let expiry = self.binding.rule.expiry(row);
+        let victim = Victim { version: row.version(), due: self.after_grace(expiry), is_protected: false };
+        has_expired(expiry, self.now).then_some(victim).ok_or(Kept::ByTime(expiry))
     }
 }

@@ -3,23 +3,25 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::base::time::{Micros, NEVER};
+use crate::base::time::{Micros, ALWAYS, NEVER};
 use crate::catalog::Binding;
 use crate::domain::rule::has_expired;
-use crate::domain::status::Hold;
+use crate::domain::status::RuleHold;
 use crate::engine::find::btree::Walk;
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::Mode;
 use crate::pg::syscat::Class;
 use crate::pg::table::Table;
 use crate::pg::tuple::Row;
-use crate::pg::Oid;
+use crate::pg::{xact, Oid};
 
 /// Up to this size, in blocks, a table is indexed and counted at once rather than in the background.
 const SMALL: u64 = 2048;
 pub const ALL_BLOCKS: Range<u32> = 0..u32::MAX;
 /// How many blocks stand for a table that is too large to read for an estimate.
 pub const SAMPLE_BLOCKS: u32 = 1024;
+/// How many rows are read in the order of an index before a sample has to do.
+const LONGEST_WALK: u32 = 10_000;
 
 /// Visits the rows in some of a table's blocks, and returns whether it has more after them.
 pub fn scan(leaf: &Binding, range: Range<u32>, mut visit: impl FnMut(&Row)) -> bool {
@@ -38,7 +40,7 @@ pub fn scan_all(leaves: &[Rc<Binding>], mut visit: impl FnMut(&Binding, &Row)) {
 }
 
 /// Tells the rows that a hold is for: those that expire within its period, and earlier than they would have.
-pub fn at_stake<'a>(leaf: &'a Binding, hold: &Hold, now: Micros) -> impl Fn(&Row) -> bool + 'a {
+pub fn at_stake<'a>(leaf: &'a Binding, hold: &RuleHold, now: Micros) -> impl Fn(&Row) -> bool + 'a {
     let before = hold.baseline.as_ref().and_then(|baseline| leaf.rule_under(baseline));
     let horizon = now.saturating_add(hold.period);
     move |row| {
@@ -48,28 +50,40 @@ pub fn at_stake<'a>(leaf: &'a Binding, hold: &Hold, now: Micros) -> impl Fn(&Row
     }
 }
 
-/// The earliest expiry in a table.
+/// The earliest of some time in a table.
 pub struct Earliest {
-    pub expiry: Micros,
+    pub time: Micros,
     /// False if it comes from a sample.
     pub is_exact: bool,
 }
 
-/// None if the table is locked.
-pub fn earliest(leaf: &Binding) -> Option<Earliest> {
+/// None if the table is locked. `time` is never before the row's expiry plus `lead`.
+pub fn earliest(leaf: &Binding, lead: Micros, time: impl Fn(&Row) -> Micros) -> Option<Earliest> {
     Table::glance(leaf.table, |table| {
-        let mut reader = BlockReader::new(table);
+        let (mut reader, mut earliest) = (BlockReader::new(table), NEVER);
+        let mut walk = |walk: &mut Walk| {
+            (0..LONGEST_WALK).any(|_| {
+                let visit = |row: &Row| {
+                    earliest = earliest.min(time(row));
+                    leaf.rule.expiry(row).saturating_add(lead) >= earliest
+                };
+                walk.next_visible(visit) != Some(false)
+            })
+        };
         // Reading a few blocks is quicker than opening an index.
-        if reader.blocks() > 8 {
-            let walk = |index| Walk::with(table, index, &leaf.rule, None, |walk| walk.next_visible());
-            if let Some(expiry) = leaf.index().and_then(walk) {
-                return Earliest { expiry, is_exact: true };
-            }
+        let index = (reader.blocks() > 8).then(|| leaf.index()).flatten();
+        if index.and_then(|index| Walk::with(table, index, &leaf.rule, None, &mut walk)) == Some(true) {
+            return Earliest { time: earliest, is_exact: true };
         }
-        let mut expiry = NEVER;
-        reader.sample(SAMPLE_BLOCKS, |row| expiry = expiry.min(leaf.rule.expiry(row)));
-        Earliest { expiry, is_exact: reader.blocks() <= SAMPLE_BLOCKS }
+        reader.sample(SAMPLE_BLOCKS, |row| earliest = earliest.min(time(row)));
+        Earliest { time: earliest, is_exact: reader.blocks() <= SAMPLE_BLOCKS }
     })
+}
+
+/// The earliest expiry that is not `-infinity`, as far as a short look at what is committed can tell.
+pub fn earliest_expiry(leaf: &Binding) -> Option<Earliest> {
+    let finite = |row: &Row| Some(leaf.rule.expiry(row)).filter(|&expiry| expiry != ALWAYS).unwrap_or(NEVER);
+    xact::with_latest_snapshot(|| earliest(leaf, 0, finite))
 }
 
 pub fn estimated_rows(leaves: &[Rc<Binding>]) -> u64 {

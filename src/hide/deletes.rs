@@ -27,7 +27,7 @@ impl<const HAS_TWIN: bool> Route for Deleting<HAS_TWIN> {
         if HAS_TWIN && !hidden_matches::contains(call, row)? {
             return Ok(Choice::Skip);
         }
-        Ok(Choice::expire_despite_holds(binding, now, row))
+        Ok(Choice::erase(binding, now, row))
     }
 
     /// It raises no error for a hidden row's sake.

@@ -14,7 +14,7 @@ use crate::catalog::Binding;
 use crate::copies;
 use crate::engine::expiry::{self, delete::Fate};
 use crate::engine::foreign_keys::queries;
-use crate::expire::{self, Judge, Kept, Victim};
+use crate::expire::{self, Need, Victim};
 use crate::pg::error::OrRaise;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::syscat;
@@ -34,15 +34,11 @@ impl Route for Referring {
     }
 
     fn choose(_: &Call, binding: &Binding, now: Micros, row: &Row) -> Result<Choice> {
-        match Judge::new(binding, now).may_delete(row) {
-            Ok(victim) => binding.check_stamps().map(|()| Choice::Expire(victim)),
-            Err(Kept::Held) => Err(expire::held_error(binding)),
-            Err(Kept::LiveUntil(_)) => Ok(Choice::Yield),
-        }
+        binding.check_stamps().map(|()| Choice::displace(binding, now, row))
     }
 
     fn expire(binding: Rc<Binding>, victims: Vec<Victim>) -> Result<()> {
-        expiry::nest_or_postpone(move || expire_children(&binding, &victims).or_raise());
+        expiry::nest_or_postpone(move || expire_children(&binding, &victims, Need::Write).or_raise());
         Ok(())
     }
 }
@@ -58,17 +54,19 @@ impl Route for Cascading {
     }
 
     fn choose(_: &Call, binding: &Binding, now: Micros, row: &Row) -> Result<Choice> {
-        Ok(Choice::expire_despite_holds(binding, now, row))
+        let saves = expire::is_unasked() && binding.extension.displaced.is_some();
+        Ok(if saves { Choice::displace(binding, now, row) } else { Choice::erase(binding, now, row) })
     }
 
     fn expire(binding: Rc<Binding>, victims: Vec<Victim>) -> Result<()> {
-        Referring::expire(binding, victims)
+        expiry::nest_or_postpone(move || expire_children(&binding, &victims, Need::Cascade).or_raise());
+        Ok(())
     }
 }
 
-fn expire_children(binding: &Binding, victims: &[Victim]) -> Result<()> {
+fn expire_children(binding: &Binding, victims: &[Victim], need: Need) -> Result<()> {
     // The rows are locked, so only our own transaction can have changed one: by a trigger, or by another row's actions.
-    if expire::make_way(binding, victims)?.contains(&Fate::Updated) {
+    if expire::make_way(binding, victims, need)?.contains(&Fate::Updated) {
         let message = format!("an expired row of \"{}\" still refers to the changed key", syscat::name(binding.table));
         return Err(Error::new(Code::FOREIGN_KEY_VIOLATION, message)
             .detail("A trigger updated the row before it could be deleted."));

@@ -41,8 +41,12 @@ pub enum Choice {
 
 impl Choice {
     /// For a row that the statement would have deleted with or without a policy, so that no hold is of use.
-    pub fn expire_despite_holds(binding: &Binding, now: Micros, row: &Row) -> Self {
-        Judge::without_holds(binding, now).may_delete(row).map_or(Self::Yield, Self::Expire)
+    pub fn erase(binding: &Binding, now: Micros, row: &Row) -> Self {
+        Judge::new(binding, now).may_erase(row).map_or(Self::Yield, Self::Expire)
+    }
+
+    pub fn displace(binding: &Binding, now: Micros, row: &Row) -> Self {
+        Judge::new(binding, now).may_displace(row).map_or(Self::Yield, Self::Expire)
     }
 }
 

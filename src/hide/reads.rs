@@ -64,7 +64,7 @@ fn mergeable(call: &Call) -> Result<bool> {
 fn mergeable_at(call: &Call) -> Result<bool> {
     let table = call.require(Signature::TABLE)?;
     let Some(binding) = Binding::of(table)?.filter(|_| !copies::includes_expired(table)) else { return Ok(true) };
-    let judge = Judge::without_holds(&binding, now::statement());
+    let judge = Judge::new(&binding, now::statement());
     match quals::with_scanned_row(call, |_, row| judge.is_hidden(row))? {
         Some(true) => Err(in_the_way(&binding)),
         _ => Ok(true),

@@ -52,11 +52,15 @@ impl Policies for Hiding {
     // Until ALTER EXTENSION UPDATE the schema lacks the functions for these two, and statements run as they did.
 
     fn partitions_conflict_qual(table: Oid) -> Option<Oid> {
-        Binding::is_any_hiding(table).then(|| Extension::get()?.function(Function::MergeableAt))?
+        Binding::below(table).hides.then(|| Extension::get()?.function(Function::MergeableAt))?
+    }
+
+    fn update_check(table: Oid, assigns: &dyn Fn(i16) -> bool) -> Option<Oid> {
+        super::untriggered::update_check(table, assigns)
     }
 
     fn deletes_hidden_rows(table: Oid) -> bool {
-        Binding::is_any_hiding(table) && Extension::get().is_some_and(|own| own.function(Function::Deletes).is_some())
+        Binding::below(table).hides && Extension::get().is_some_and(|own| own.function(Function::Deletes).is_some())
     }
 
     #[inline]

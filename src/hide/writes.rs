@@ -7,12 +7,13 @@ use crate::base::error::{Code, Error, Result};
 use crate::base::time::{Micros, MAX_SECONDS, SECOND};
 use crate::catalog::Binding;
 use crate::copies::{self, Source};
-use crate::domain::rule::Lifetime;
+use crate::domain::rule::{has_expired, Lifetime};
 use crate::engine::expiry::delete::Fate;
 use crate::engine::now;
 use crate::engine::write::keys::UniqueKey;
 use crate::engine::write::row::{TriggerResult, Write};
-use crate::expire::{self, Judge};
+use crate::expire::{self, Judge, Need};
+use crate::holds::watch;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::global::Global;
 use crate::pg::syscat::{self, Index};
@@ -121,19 +122,14 @@ impl Writer {
             loop {
                 let conflicts = key.conflicts(write, |row| {
                     let judge = Judge::new(binding, self.now);
-                    (frees && judge.is_hidden(row)).then(|| judge.may_delete(row))
+                    (frees && judge.is_hidden(row)).then(|| judge.may_displace(row))?
                 });
                 took_long |= conflicts.waited || !conflicts.rows.is_empty();
                 if conflicts.rows.is_empty() {
                     break;
                 }
-                let victims: Vec<_> = conflicts
-                    .rows
-                    .into_iter()
-                    .collect::<std::result::Result<_, _>>()
-                    .map_err(|_| expire::held_error(binding))?;
                 binding.check_stamps()?;
-                if expire::make_way(binding, &victims)?.iter().all(|&fate| fate == Fate::Done) {
+                if expire::make_way(binding, &conflicts.rows, Need::Write)?.iter().all(|&fate| fate == Fate::Done) {
                     break;
                 }
             }
@@ -154,7 +150,19 @@ impl Writer {
         if took_long && stamps {
             write.stamp(rule, now::wall());
         }
+        // A row that has just been stamped is live.
+        if !stamps {
+            self.watch(write);
+        }
         Ok(())
+    }
+
+    fn watch(&self, write: &Write) {
+        let (binding, expiry) = (&*self.binding, write.expiry(&self.binding.rule));
+        watch::note_written(binding, expiry);
+        if let Some((old, true)) = write.old_row().map(|old| (old, has_expired(expiry, now::wall()))) {
+            watch::note_expiring(binding, expiry, binding, old);
+        }
     }
 }
 

@@ -21,5 +21,5 @@ pub mod syscat;
 pub use pgrx::pg_sys::Oid;
 
 pub use self::proc::{clock, guc, identity, load, messages, process, session, shmem, xact, zone};
-pub use self::rel::{heap, lock, objects, plan, sql, statement, store, table, utility};
+pub use self::rel::{heap, json, lock, objects, plan, sql, statement, store, table, utility};
 pub use self::sys::{compat, datum, error, ffi, global, hook, list, memory, scope, text, tuple};

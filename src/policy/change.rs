@@ -2,19 +2,19 @@
 
 use std::rc::Rc;
 
-use super::columns;
-use super::{replicas, setup};
+use super::{columns, holds, replicas, setup};
 use crate::base::error::{rows, Error, Result};
-use crate::catalog::{family, health, pglogical, status, triggers, Binding, Extension};
+use crate::catalog::{family, health, history, pglogical, status, triggers, Binding, Extension};
+use crate::domain::hold::Cause;
 use crate::domain::inputs::Inputs;
 use crate::domain::policy::Policy;
 use crate::domain::rule::has_expired;
-use crate::domain::status::{Action, Baseline, Hold, Pause, Status};
+use crate::domain::status::{Baseline, Pause, Status};
 use crate::engine::now;
 use crate::expire::survey;
 use crate::pg::lock::{self, Mode};
-use crate::pg::{clock, error, session, syscat, text, xact, Oid};
-use crate::{settings, shared};
+use crate::pg::{error, syscat, text, xact, Oid};
+use crate::shared::{self, uptime};
 
 pub struct Change {
     pub table: Oid,
@@ -65,30 +65,36 @@ impl Change {
             lock_tables(self.table, if view_changes { Mode::AccessExclusive } else { Mode::ShareRowExclusive })?;
         setup::check_members(self.table, &members)?;
         columns::fit(self.table, &self.columns, &mut self.policy.rule)?;
+        let untriggered = self.old.as_deref().map_or(Ok(Vec::new()), holds::untriggered_tables)?;
         triggers::store_policy(extension, self.table, &self.policy, &self.columns);
         setup::cover(&*Binding::require(self.table)?, &members)?;
+        self.record(extension);
         let unindexed = setup::fit_indexes(&members)?;
 
-        let leaves = Binding::leaves(&members)?;
-        if let Some(old) = self.old.as_ref().filter(|_| view_changes) {
-            announce_return(old, &leaves, Some((&new, self.policy.hides())));
+        let (root, leaves) = (Binding::require(self.table)?, Binding::leaves(&members)?);
+        if let (Some(old), true) = (&self.old, view_changes) {
+            announce_return(old, &leaves, self.policy.hides().then_some(&new));
         }
         let subscribed = self.old.is_none() && (replicas::writes(self.table) || !pglogical::subscriptions().is_empty());
         let status = status::update(extension, self.table, |status| {
             if self.old.is_none() {
-                *status = Status { paused: subscribed.then_some(Pause::Subscribed), ..Status::default() };
+                *status = Status {
+                    paused: subscribed.then_some(Pause::Subscribed),
+                    accepted_clock: Some(uptime::now()),
+                    ..Status::default()
+                };
             }
             let uncounted = status.hold.as_ref().is_some_and(|hold| hold.until.is_none());
             status.failure = None;
             setup::queue_indexes(status, &unindexed);
             if rule_changes || uncounted {
-                renew_hold(status, baseline, &new, &leaves);
+                holds::follow_rule(&root, status, baseline, &leaves);
             }
             status.creating = status.next_operation().is_some();
             status.clone()
         });
-        self.announce(&status, rule_changes);
-        Ok(())
+        self.announce(&status);
+        holds::protect_existing_rows(&untriggered, Cause::Trigger)
     }
 
     fn store_options(&self, extension: Extension) -> Result<()> {
@@ -98,11 +104,23 @@ impl Change {
             }
             triggers::store_policy(extension, self.table, &self.policy, &self.columns);
             status::update(extension, self.table, |_| {});
+            self.record(extension);
         }
         Ok(())
     }
 
-    fn announce(&self, status: &Status, rule_changes: bool) {
+    fn record(&self, extension: Extension) {
+        let new = self.policy.describe(&self.columns);
+        match self.old.as_ref().map(|old| old.policy.describe(&old.column_names())) {
+            None => history::record(extension, self.table, "policy_set", &new, None),
+            Some(old) if old == new => {}
+            Some(old) => {
+                history::record(extension, self.table, "policy_changed", &format!("{new}; it was {old}"), None)
+            }
+        }
+    }
+
+    fn announce(&self, status: &Status) {
         let (name, table) = (syscat::name(self.table), text::literal(&syscat::quoted_name(self.table)));
         if status.creating {
             error::notice(
@@ -111,46 +129,12 @@ impl Change {
                     .hint(format!("To follow it, commit and CALL ttl.wait({table}).")),
             );
         }
-        if let Some(hold) = status.hold.as_ref().filter(|hold| rule_changes && hold.until.is_some()) {
-            let seconds = hold.period / 1_000_000;
-            error::notice(Error::note(format!("the TTL policy of \"{name}\" is held, with {} at stake", rows(hold.rows)))
-                .detail(format!("That many have expired or will within {seconds} s. None is deleted before then."))
-                .hint(format!("To start now, SELECT ttl.resume({table}). To undo, correct the policy or SELECT ttl.disable({table}).")));
-        }
     }
 }
 
-/// Holds the policy if rows expire soon that would not have under the last rule that deletion ran under.
-fn renew_hold(status: &mut Status, old: Option<Baseline>, new: &Baseline, leaves: &[Rc<Binding>]) {
-    let (now, period) = (clock::wall(), settings::HOLD_PERIOD.get());
-    let baseline = status.hold_at(now).map_or(old, |hold| hold.baseline.clone());
-    let lengthened = new.rule.is_off()
-        || baseline.as_ref().is_some_and(|old| old.columns == new.columns && new.rule.outlasts(&old.rule));
-    status.withdraw(Action::Count);
-    status.hold = (period > 0 && !lengthened).then(|| Hold {
-        period,
-        baseline,
-        next_xid: session::next_transaction_id(),
-        until: None,
-        rows: 0,
-    });
-    let Some(hold) = &status.hold else { return };
-    if !survey::is_small(leaves) {
-        return status.enqueue(Action::Count, survey::estimated_rows(leaves), now);
-    }
-    let mut at_stake = 0;
-    for leaf in leaves {
-        let is_at_stake = survey::at_stake(leaf, hold, now::statement());
-        xact::with_latest_snapshot(|| {
-            survey::scan(leaf, survey::ALL_BLOCKS, |row| at_stake += u64::from(is_at_stake(row)))
-        });
-    }
-    status.counted(at_stake, now);
-}
-
-/// Says if rows that `old` hides become visible under the new rule, or with none.
-pub fn announce_return(old: &Binding, leaves: &[Rc<Binding>], new: Option<(&Baseline, bool)>) {
-    let (old_rule, new_rule) = (old.baseline(), new.filter(|new| new.1).map(|new| new.0));
+/// Says if rows that `old` hides become visible. `new_rule` is the one that hides rows now, if any does.
+pub fn announce_return(old: &Binding, leaves: &[Rc<Binding>], new_rule: Option<&Baseline>) {
+    let old_rule = old.baseline();
     if !old.policy.hides()
         || new_rule.is_some_and(|new| new.columns == old_rule.columns && old_rule.rule.outlasts(&new.rule))
     {

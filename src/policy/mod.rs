@@ -2,5 +2,6 @@
 
 pub mod change;
 pub mod columns;
+pub mod holds;
 pub mod replicas;
 pub mod setup;

@@ -5,7 +5,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::base::error::{Code, Error, Result};
-use crate::catalog::{family, status, Binding, Extension};
+use crate::catalog::{family, history, status, Binding, Extension};
 use crate::domain::status::Pause;
 use crate::pg::syscat::{self, Class, Index};
 use crate::pg::utility::Utility;
@@ -33,6 +33,7 @@ pub fn writes(table: Oid) -> bool {
 
 fn pause(extension: Extension, root: Oid) {
     status::update(extension, root, |status| status.paused = Some(Pause::Subscribed));
+    history::record(extension, root, "paused", "a subscription writes the table", None);
 }
 
 /// For a table that has just got a parent: a subscription of either may now write under the other's policy.

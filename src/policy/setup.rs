@@ -6,8 +6,9 @@ use crate::base::error::{Code, Error, Result};
 use crate::catalog::{family, index, status, triggers, Binding, Extension};
 use crate::domain::status::{Action, Status};
 
-use super::replicas;
+use super::{holds, replicas};
 use crate::copies;
+use crate::domain::hold::Cause;
 use crate::expire::survey;
 use crate::pg::lock::Mode;
 use crate::pg::syscat::{self, Class, Column};
@@ -116,6 +117,7 @@ pub fn follow_parent(extension: Extension, table: Oid, parent: Oid) -> Result<()
         if !missing.is_empty() {
             status::update(extension, parent.root, |status| queue_indexes(status, &missing));
         }
+        holds::protect_existing_rows(&members, Cause::Attach)?;
     }
     Ok(())
 }

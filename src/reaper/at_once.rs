@@ -56,13 +56,14 @@ fn reap_leaf(
         .index()
         .and_then(by_index)
         .unwrap_or_else(|| Pass::by_sweep(PassKind::Full, &mut ranges, table.blocks(), now));
-    let (mut reader, judge) = (BlockReader::new(table), Judge::without_holds(leaf, now));
+    let (mut reader, judge) = (BlockReader::new(table), Judge::new(leaf, now));
     while !pass.is_finished() && outcome.deleted < most {
         let size = (most - outcome.deleted).min(leaf.policy.options.batch_size() as u64) as usize;
-        let batch = || match &pass.advance(&mut reader, judge, &mut ranges, size, NEVER, |_| false)[..] {
-            [] => Ok(()),
-            victims => Expirer::prepare(table, leaf)?.expire_all_that_can_go(victims, false, outcome),
-        };
+        let batch =
+            || match &pass.advance(&mut reader, |row| judge.may_erase(row), &mut ranges, size, NEVER, |_| false)[..] {
+                [] => Ok(()),
+                victims => Expirer::prepare(table, leaf)?.expire_all_that_can_go(victims, false, outcome),
+            };
         Scratch::with(|scratch| scratch.run(|| xact::with_new_snapshot(batch)))?;
         progress(outcome.deleted);
     }

@@ -8,9 +8,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::MILLISECOND;
 use crate::catalog::{family, index, status, Binding, Extension};
-use crate::domain::status::{Action, Hold, Operation};
+use crate::domain::status::{Action, Operation, RuleHold};
 use crate::engine::now;
 use crate::expire::survey;
+use crate::holds;
 use crate::pg::error::{self, OrRaise};
 use crate::pg::process::{self, process_main};
 use crate::pg::table::Table;
@@ -25,7 +26,7 @@ struct Job {
     extension: Extension,
     root: Oid,
     operation: Operation,
-    hold: Option<Hold>,
+    hold: Option<RuleHold>,
 }
 
 fn builder(slot: usize) {
@@ -155,6 +156,7 @@ impl Job {
             status::update(self.extension, self.root, |status| {
                 if let (Action::Count, Ok((_, at_stake))) = (self.operation.action, &outcome) {
                     status.counted(*at_stake, clock::wall());
+                    holds::store::adopt(self.extension, self.root, status);
                 }
                 status.finish(
                     self.operation.id,

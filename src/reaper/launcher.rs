@@ -10,9 +10,9 @@ use crate::pg::memory::Scratch;
 use crate::pg::process::{self, process_main, Child};
 use crate::pg::{clock, error, load, lock, syscat, xact, Oid};
 use crate::settings::{MAX_WORKERS, REAPER_ENABLED};
-use crate::shared;
-use crate::shared::slot::{self, Activity, Slot, WHEN_ENABLED};
+use crate::shared::slot::{self, Activity, Slot};
 use crate::shared::wakeup::{Mark, Wakeup};
+use crate::shared::{self, caps, uptime};
 
 /// How long a worker keeps its slot while other databases wait: when it has work, and when it is asleep.
 const TURN: Micros = 500 * MILLISECOND;
@@ -23,6 +23,7 @@ const TICK: Micros = 100 * MILLISECOND;
 #[derive(Default)]
 struct Database {
     due_at: Micros,
+    is_parked: bool,
     mark: Mark,
     /// Keeps a process that fails from being started again at once.
     not_before: Micros,
@@ -38,6 +39,7 @@ struct Launcher {
     listed_at: Micros,
     children: Vec<(&'static Slot, Child)>,
     next_complaint: Micros,
+    clock_steps: u32,
 }
 
 fn launcher(_: usize) {
@@ -78,6 +80,7 @@ impl Launcher {
     /// Returns when the next is needed.
     fn round(&mut self, now: Micros) -> Micros {
         self.collect(now);
+        self.follow_clock();
         if Wakeup::DatabaseList.has_fired(self.list_mark) || now - self.listed_at > MINUTE {
             self.list_databases(now);
         }
@@ -89,6 +92,24 @@ impl Launcher {
         } else {
             wake_at.min(now + TICK)
         }
+    }
+
+    /// After a step of the clock, nothing that was planned by it holds.
+    fn follow_clock(&mut self) {
+        let steps = uptime::read();
+        if std::mem::replace(&mut self.clock_steps, steps) == steps {
+            return;
+        }
+        for database in self.databases.values_mut() {
+            *database = Database { wants_builder: database.wants_builder, ..Database::default() };
+        }
+        (self.listed_at, self.next_complaint) = (0, 0);
+        self.running(false).for_each(Slot::ask_to_leave);
+        [&caps::get().rows_ready_at, &caps::get().wal_ready_at].into_iter().for_each(|at| at.store(0, SeqCst));
+        shared::table::retain(|_, _, entry| {
+            (entry.ready_at, entry.logged_at) = (0, 0);
+            true
+        });
     }
 
     fn running(&self, builders: bool) -> impl Iterator<Item = &'static Slot> + '_ {
@@ -108,6 +129,7 @@ impl Launcher {
                     Wakeup::Roster(slot.database()).fire();
                 } else if ended {
                     (database.due_at, database.mark) = (slot.next_due.load(SeqCst), mark);
+                    database.is_parked = slot.is_parked.load(SeqCst);
                     database.not_before = if mark.count == 0 { now + SECOND } else { now };
                 }
             }
@@ -174,8 +196,7 @@ impl Launcher {
         let (mut waiting, mut wake_at) = (Vec::new(), NEVER);
         for (&oid, database) in self.databases.iter().filter(|(&oid, _)| !served.contains(&oid.into())) {
             let called = Wakeup::Database(oid.into()).has_fired(database.mark);
-            let due_at =
-                if called || database.due_at == WHEN_ENABLED && REAPER_ENABLED.get() { 0 } else { database.due_at };
+            let due_at = if called || database.is_parked && REAPER_ENABLED.get() { 0 } else { database.due_at };
             match due_at.max(database.not_before) {
                 at if at <= now => waiting.push((database.last_turn, oid)),
                 at => wake_at = wake_at.min(at),

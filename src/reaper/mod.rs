@@ -9,6 +9,7 @@
 
 pub mod at_once;
 mod builder;
+mod chores;
 mod launcher;
 mod leaf;
 mod partitions;

@@ -1,14 +1,17 @@
 //! `drop_partitions`: removes a partition whose whole range has expired in one step.
 
 use std::cell::Cell;
+use std::rc::Rc;
 
 use crate::base::error::{Code, Error, Result};
 use crate::base::time::{Micros, MINUTE, NEVER, SECOND};
-use crate::catalog::{family, triggers, Binding};
+use crate::catalog::{family, history, triggers, Binding};
 use crate::domain::histogram::Histogram;
 use crate::domain::rule::has_expired;
 use crate::engine::find::partition;
-use crate::expire::{self, survey::SAMPLE_BLOCKS};
+use crate::expire::survey::{self, SAMPLE_BLOCKS};
+use crate::expire::{self, Judge};
+use crate::holds::watch;
 use crate::pg::global::Global;
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
@@ -35,6 +38,9 @@ pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
         if expiry.max(BUSY.get().0) > now {
             return Ok(Dropping::NotBefore(expiry.max(BUSY.get().0)));
         }
+        if let Some(until) = protected_until(partition, now)? {
+            return Ok(Dropping::NotBefore(until));
+        }
         check_unobserved(leaf, partition)?;
         let delays = estimate_delays(partition, now)?;
         // Dropping a partition needs its parent alone for a moment, which a busy table never offers without a short
@@ -45,7 +51,9 @@ pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
         });
         let leaf = Binding::of(leaf.table)?.filter(|current| current.root == leaf.root);
         match leaf {
-            Some(leaf) if next_to_go(&leaf, now)? == (partition, expiry) => {
+            Some(leaf)
+                if next_to_go(&leaf, now)? == (partition, expiry) && protected_until(partition, now)?.is_none() =>
+            {
                 remove(&leaf, partition, delays).map(|()| Dropping::Done)
             }
             _ => Ok(Dropping::NotBefore(now + SECOND)),
@@ -62,12 +70,13 @@ pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
     })
 }
 
-/// The highest expired partition that holds the leaf, or else the one that expires first, with its expiry.
+/// The highest expired partition that holds the leaf, or else the one that expires first, with when it is due.
 fn next_to_go(leaf: &Binding, now: Micros) -> Result<(Oid, Micros)> {
     let mut best = (leaf.table, NEVER);
     let mut table = leaf.table;
     while table != leaf.root && !leaf.policy.stamps() && Class::of(table).is_some_and(|class| class.is_partition) {
         let expiry = Binding::of(table)?.map_or(NEVER, |binding| partition::expiry_of_range(table, &binding.rule));
+        let expiry = expiry.saturating_add(leaf.policy.options.grace());
         if has_expired(expiry, now) || expiry < best.1 {
             best = (table, expiry);
         }
@@ -75,6 +84,16 @@ fn next_to_go(leaf: &Binding, now: Micros) -> Result<(Oid, Micros)> {
         table = parent;
     }
     Ok(best)
+}
+
+/// None if no hold protects a row of the partition.
+fn protected_until(partition: Oid, now: Micros) -> Result<Option<Micros>> {
+    let until = |member: &Rc<Binding>| {
+        let protection = watch::protection_of(member);
+        let has_ancient_rows = survey::earliest_expiry(member).is_none_or(|first| protection.covers_expiry(first.time));
+        protection.covered_until().max(has_ancient_rows.then_some(now + MINUTE))
+    };
+    Ok(Binding::leaves(&family::members(partition))?.iter().filter_map(until).max())
 }
 
 /// Fails if anything needs to see the rows go one by one.
@@ -108,8 +127,8 @@ fn check_unobserved(leaf: &Binding, partition: Oid) -> Result<()> {
 fn estimate_delays(partition: Oid, now: Micros) -> Result<Histogram> {
     let mut delays = Histogram::default();
     for member in Binding::leaves(&family::members(partition))? {
-        let mut sampled = Histogram::default();
-        let record = |row: &_| sampled.record(now.saturating_sub(member.rule.expiry(row)), 1);
+        let (judge, mut sampled) = (Judge::new(&member, now), Histogram::default());
+        let record = |row: &_| sampled.record(now.saturating_sub(judge.due(row)).max(0), 1);
         let sample =
             |table: &Table| xact::with_latest_snapshot(|| BlockReader::new(table).sample(SAMPLE_BLOCKS, record));
         let weight = Table::open(member.table, Mode::AccessShare, sample);
@@ -122,12 +141,13 @@ fn remove(leaf: &Binding, partition: Oid, delays: Histogram) -> Result<()> {
     check_unobserved(leaf, partition)?;
     let (started, wal) = (clock::wall(), session::wal_written());
     let mut counters = Counters { dropped_partitions: 1, delays, ..Counters::default() };
-    let owner = expire::acting_owner(leaf)?;
+    let (owner, name) = (expire::acting_owner(leaf)?, syscat::quoted_name(partition));
     triggers::as_our_ddl(|| identity::for_own_sql(owner, || objects::drop_relation(partition)));
     counters.last_run = clock::wall();
     counters.busy_time = counters.last_run - started;
     counters.wal_bytes = session::wal_written() - wal;
     expire::record(leaf, &counters);
+    history::record(leaf.extension, leaf.root, "partition_dropped", &name, Some(counters.delays.total()));
     commit::announce_roster();
     Ok(())
 }

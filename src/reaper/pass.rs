@@ -10,10 +10,10 @@ use crate::base::time::{Micros, NEVER};
 use crate::domain::rule::has_expired;
 use crate::domain::schedule::PassKind;
 use crate::engine::find::btree::{Position, Walk};
-use crate::expire::{Judge, Kept, Victim};
+use crate::expire::{Kept, Victim};
 use crate::pg::clock;
 use crate::pg::heap::BlockReader;
-use crate::pg::tuple::Tid;
+use crate::pg::tuple::{Row, Tid};
 
 /// A swept table's earliest expiries are remembered for ranges of this many blocks.
 const RANGE: u32 = 64;
@@ -36,8 +36,9 @@ pub struct Pass {
     /// The latest expiry that an index walk has covered, and its key.
     pub cutoff: Micros,
     pub position: Option<Position>,
-    /// The earliest expiry known to come after this pass.
+    /// When the first row that this pass has left is due, of those that no hold protects and of those that one does.
     pub next_expiry: Micros,
+    pub next_release: Micros,
 }
 
 impl Pass {
@@ -50,6 +51,7 @@ impl Pass {
             cutoff: Micros::MIN,
             position: None,
             next_expiry: NEVER,
+            next_release: NEVER,
         };
         let (mut entries, mut last_block) = (0, None);
         let (all, end, mut scattered) = (walk.table_blocks(), walk.position_at(cutoff), false);
@@ -84,7 +86,15 @@ impl Pass {
             chosen.insert_range(range * RANGE..(range * RANGE).saturating_add(RANGE).min(blocks));
             *earliest = NEVER;
         }
-        Self { kind, blocks: chosen, next: Tid(0), cutoff: now, position: None, next_expiry: ranges.earliest() }
+        Self {
+            kind,
+            blocks: chosen,
+            next: Tid(0),
+            cutoff: now,
+            position: None,
+            next_expiry: ranges.earliest(),
+            next_release: NEVER,
+        }
     }
 
     /// Leaves out the blocks that another worker has read, of which only the earliest expiry is known.
@@ -106,7 +116,7 @@ impl Pass {
     pub fn advance(
         &mut self,
         reader: &mut BlockReader,
-        judge: Judge,
+        judge: impl Fn(&Row) -> Result<Victim, Kept>,
         ranges: &mut Ranges,
         most: usize,
         deadline: Micros,
@@ -121,9 +131,9 @@ impl Pass {
                 if row.tid() < self.next || left_over.is_some() {
                     return;
                 }
-                match judge.may_delete(row) {
-                    Err(Kept::LiveUntil(expiry)) => earliest = earliest.min(expiry),
-                    Err(Kept::Held) => {}
+                match judge(row) {
+                    Err(Kept::ByTime(due)) => earliest = earliest.min(due),
+                    Err(Kept::Held(until)) => self.next_release = self.next_release.min(until),
                     Ok(_) if skip(row.tid()) => {}
                     Ok(_) if victims.len() == most => left_over = Some(row.tid()),
                     Ok(victim) => victims.push(victim),

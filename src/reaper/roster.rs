@@ -8,15 +8,15 @@ use rustc_hash::FxHashSet;
 use super::leaf::Leaf;
 use crate::base::error::{Error, Result};
 use crate::base::plain::FixedText;
-use crate::base::time::{Micros, NEVER};
-use crate::catalog::{family, health, pglogical, status, Binding, Extension};
+use crate::base::time::Micros;
+use crate::catalog::{family, health, history, pglogical, status, Binding, Extension};
 use crate::domain::hours::Hours;
 use crate::domain::pacing::Limit;
 use crate::domain::policy::Policy;
 use crate::domain::state::Reason;
 use crate::domain::status::Status;
 use crate::pg::zone::TimeZone;
-use crate::pg::{clock, error, session, syscat, Oid};
+use crate::pg::{error, session, syscat, Oid};
 use crate::shared;
 
 pub struct Family {
@@ -36,8 +36,7 @@ pub struct Family {
 pub struct Roster {
     pub families: BTreeMap<u32, Family>,
     pub needs_builder: bool,
-    /// When the first hold ends.
-    pub changes_at: Micros,
+
     /// The policies of which the log has been told that they cannot work.
     complaints: FxHashSet<Oid>,
 }
@@ -47,24 +46,24 @@ impl Roster {
     pub fn reload(&mut self, deleting: bool) -> Result<()> {
         let mut known = std::mem::take(&mut self.families);
         self.needs_builder = false;
-        self.changes_at = NEVER;
+
         let database = session::database();
         let Some(extension) = Extension::get() else {
             shared::table::retain(|owner, _, _| owner != database);
             return Ok(());
         };
-        let (now, mut tables) = (clock::wall(), FxHashSet::default());
+        let mut tables = FxHashSet::default();
         let subscriptions = pglogical::subscriptions();
         for (root, mut status) in status::all(extension) {
             if status::is_overtaken(&status, &subscriptions) {
                 // The pause has to outlast the subscription.
                 status = status::update(extension, root, |status| status.clone());
+                history::record(extension, root, "paused", "pglogical has a new subscription", None);
             }
             tables.insert(root);
             self.needs_builder |= status.failure.is_none() && status.next_operation().is_some();
-            self.changes_at = self.changes_at.min(status.hold_at(now).and_then(|hold| hold.until).unwrap_or(NEVER));
             let known = known.remove(&root.to_u32()).filter(|family| family.revision == status.revision);
-            let family = if deleting { Family::load(root, &status, known, now) } else { Ok(None) };
+            let family = if deleting { Family::load(root, &status, known) } else { Ok(None) };
             // `ttl.check` finds the same cause by itself.
             let family = family.unwrap_or_else(|cause| {
                 if self.complaints.insert(root) {
@@ -101,9 +100,8 @@ impl Roster {
 
 impl Family {
     /// None unless the policy is deleting.
-    fn load(root: Oid, status: &Status, known: Option<Self>, now: Micros) -> Result<Option<Self>> {
-        let Some(binding) =
-            Binding::own(root)?.filter(|binding| Reason::of(status, &binding.policy.rule, now).is_none())
+    fn load(root: Oid, status: &Status, known: Option<Self>) -> Result<Option<Self>> {
+        let Some(binding) = Binding::own(root)?.filter(|binding| Reason::of(status, &binding.policy.rule).is_none())
         else {
             return Ok(None);
         };

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::chores::Chores;
 use super::roster::{Family, Roster};
 use super::throttle::Throttle;
 use crate::base::plain::FixedText;
@@ -11,10 +12,10 @@ use crate::pg::error::OrRaise;
 use crate::pg::process::{self, process_main};
 use crate::pg::{clock, objects, session, xact, Oid};
 use crate::settings::REAPER_ENABLED;
-use crate::shared;
-use crate::shared::slot::{self, Activity, Slot, WHEN_ENABLED};
+use crate::shared::slot::{self, Activity, Slot};
 use crate::shared::table::Handover;
 use crate::shared::wakeup::{Mark, Wakeup};
+use crate::shared::{self, uptime};
 
 /// A worker with nothing due this soon gives its process back, once it has been idle for `LINGER`.
 const HORIZON: Micros = MINUTE;
@@ -34,6 +35,7 @@ struct Worker {
     any_table_mark: Mark,
     any_table_not_before: Micros,
     throttle: Throttle,
+    chores: Chores,
     /// The policy whose turn it was last.
     turn: u32,
     worked_at: Micros,
@@ -42,8 +44,9 @@ struct Worker {
 
 fn worker(slot: usize) {
     let slot = super::enter(slot, "5ms").or_raise();
-    let (database, now) = (session::database(), clock::wall());
-    let Handover { mark: any_table_mark, turn } = shared::table::update(Oid::INVALID, |entry| entry.handover);
+    let (database, clock_steps, now) = (session::database(), uptime::read(), clock::wall());
+    let Handover { mark: any_table_mark, turn, history_rows } =
+        shared::table::update(Oid::INVALID, |entry| entry.handover);
     let mut worker = Worker {
         slot,
         database,
@@ -54,6 +57,7 @@ fn worker(slot: usize) {
         any_table_mark,
         any_table_not_before: 0,
         throttle: Throttle::new(now),
+        chores: Chores::new(history_rows),
         turn,
         worked_at: now,
         opened: Default::default(),
@@ -61,16 +65,26 @@ fn worker(slot: usize) {
     loop {
         process::handle_signals();
         let mark = Wakeup::Database(database).arm();
-        let wake_at = worker.round();
+        // Every time that this process knows is by the old clock, so another takes over at once.
+        let is_steady = || uptime::read() == clock_steps;
+        let Some((wake_at, true)) = is_steady().then(|| (worker.round(), is_steady())) else {
+            return slot.mark.store(mark.count, SeqCst);
+        };
         let now = clock::wall();
         let idle = wake_at > now + HORIZON && (worker.roster.families.is_empty() || now - worker.worked_at > LINGER);
-        // With the reaper off, a hold's end changes nothing. A reload that is still to come may start a builder.
-        let parked = !worker.enabled && !Wakeup::Roster(database).has_fired(worker.roster_mark);
+        // A reload that is still to come may start a builder.
+        let parked =
+            !worker.enabled && wake_at > now + LINGER && !Wakeup::Roster(database).has_fired(worker.roster_mark);
         if idle || parked || slot.leave.load(SeqCst) {
             shared::table::update(Oid::INVALID, |entry| {
-                entry.handover = Handover { mark: worker.any_table_mark, turn: worker.turn }
+                entry.handover = Handover {
+                    mark: worker.any_table_mark,
+                    turn: worker.turn,
+                    history_rows: worker.chores.history_rows,
+                }
             });
-            slot.next_due.store(if parked { WHEN_ENABLED } else { wake_at }, SeqCst);
+            slot.next_due.store(wake_at, SeqCst);
+            slot.is_parked.store(!worker.enabled, SeqCst);
             slot.mark.store(mark.count, SeqCst);
             return;
         }
@@ -89,7 +103,7 @@ process_main!(worker);
 impl Worker {
     /// Gives each policy that has work one turn, and returns when there is more.
     fn round(&mut self) -> Micros {
-        let mut wake_at = self.follow_changes();
+        let mut wake_at = self.follow_changes().min(self.chores.run());
         let tables = self.roster.table_count();
         let mut families = std::mem::take(&mut self.roster.families);
         let mut later = families.split_off(&self.turn.saturating_add(1));
@@ -105,11 +119,10 @@ impl Worker {
     fn follow_changes(&mut self) -> Micros {
         let (now, roster, any_table) = (clock::wall(), Wakeup::Roster(self.database), Wakeup::AnyTable(self.database));
         let enabled = REAPER_ENABLED.get();
-        let stale = |worker: &Self| {
-            roster.has_fired(worker.roster_mark) || now >= worker.roster.changes_at || worker.enabled != enabled
-        };
+        let stale = |worker: &Self| roster.has_fired(worker.roster_mark) || worker.enabled != enabled;
         if stale(self) && (now >= self.reload_not_before || !enabled) {
             (self.roster_mark, self.enabled) = (roster.arm(), enabled);
+            self.chores.hasten();
             if xact::run(|| self.roster.reload(enabled)).is_err() {
                 self.roster_mark = Mark::default();
             }
@@ -119,7 +132,7 @@ impl Worker {
                 slot::all().launcher.latch.set();
             }
         }
-        let mut wake_at = if stale(self) { self.reload_not_before } else { self.roster.changes_at };
+        let mut wake_at = if stale(self) { self.reload_not_before } else { NEVER };
 
         if !self.roster.families.is_empty() && any_table.has_fired(self.any_table_mark) {
             if now < self.any_table_not_before {

@@ -12,9 +12,11 @@ pub struct Caps {
     pub wal_ready_at: AtomicI64,
     /// The WAL that workers have written, to tell it from the users'.
     pub reaper_wal: AtomicI64,
+    /// The rows that have been added to any database's history, to tell when it is worth compacting.
+    pub history_rows: AtomicI64,
 }
 
-plain!(Caps { rows_ready_at, wal_ready_at, reaper_wal });
+plain!(Caps { rows_ready_at, wal_ready_at, reaper_wal, history_rows });
 
 pub(super) static REGION: Region<Caps> = Region::new(c"pg_ttl caps");
 

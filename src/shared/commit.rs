@@ -2,15 +2,20 @@
 
 use std::cell::RefCell;
 
+use rustc_hash::FxHashMap;
+
 use super::table::{self, Counters};
+use super::uptime;
 use super::wakeup::Wakeup;
+use crate::base::error::Error;
 use crate::pg::global::Global;
-use crate::pg::{session, xact, Oid};
+use crate::pg::{error, session, xact, Oid};
 
 enum Effect {
     Count(Oid, Box<Counters>),
     Forget(Oid),
     Fire(Wakeup),
+    Log(Error),
 }
 
 /// Each with the subtransaction that it belongs to.
@@ -20,6 +25,7 @@ static PENDING: Global<RefCell<Vec<(u32, Effect)>>> = Global::new(RefCell::new(V
 static COMMITTED: Global<RefCell<Vec<Wakeup>>> = Global::new(RefCell::new(Vec::new()));
 
 fn push(effect: Effect) {
+    xact::listen::<AtCommit>();
     let subtransaction = xact::subtransaction_id();
     PENDING.borrow_mut().push((subtransaction, effect));
 }
@@ -39,6 +45,24 @@ pub fn count(root: Oid, more: &Counters) {
     push(Effect::Count(root, Box::new(*more)));
 }
 
+/// The rows that this transaction has deleted one by one under each policy.
+pub fn deleted_rows() -> FxHashMap<Oid, u64> {
+    let mut deleted = FxHashMap::default();
+    for (_, effect) in PENDING.borrow().iter() {
+        match effect {
+            Effect::Count(root, counters) if counters.dropped_partitions == 0 && counters.delays.total() > 0 => {
+                *deleted.entry(*root).or_default() += counters.delays.total()
+            }
+            _ => {}
+        }
+    }
+    deleted
+}
+
+pub fn log(line: Error) {
+    push(Effect::Log(line));
+}
+
 pub fn forget_table(root: Oid) {
     table::update(root, |_| {});
     push(Effect::Forget(root));
@@ -53,14 +77,15 @@ pub fn announce_roster() {
     announce(Wakeup::Roster(session::database()));
 }
 
-pub(super) struct AtCommit;
+pub(super) fn written(table: Option<Oid>) {
+    uptime::note_commit();
+    let database = session::database();
+    table.map_or(Wakeup::AnyTable(database), |table| Wakeup::Table(database, table)).fire();
+}
+
+struct AtCommit;
 
 impl xact::Listener for AtCommit {
-    fn written(table: Option<Oid>) {
-        let database = session::database();
-        table.map_or(Wakeup::AnyTable(database), |table| Wakeup::Table(database, table)).fire();
-    }
-
     #[inline]
     fn ended(committed: bool) {
         if PENDING.borrow().is_empty() {
@@ -70,6 +95,7 @@ impl xact::Listener for AtCommit {
             match effect {
                 Effect::Count(root, counters) => table::update_existing(root, |entry| entry.counters.add(&counters)),
                 Effect::Forget(root) => table::remove(root),
+                Effect::Log(line) => error::log(line),
                 Effect::Fire(wakeup) => COMMITTED.borrow_mut().push(wakeup),
             }
         }

@@ -1,7 +1,8 @@
-//! What processes share: figures and progress for each table, the workers' slots, the cluster's caps, and wake-ups.
+//! What processes share: figures and progress for each table, the workers' slots, the cluster's caps, the uptime and
+//! wake-ups.
 //!
 //! The fixed regions are all atomics. Each table's entry is guarded by its lock in the hash table. All of it is lost in
-//! a crash, and nothing in it decides whether a row may be deleted.
+//! a crash, and its loss lets no row be deleted sooner.
 //!
 //! Hooks and workers exist only when the library is preloaded. SQL functions call [`require_preloaded`] first.
 
@@ -9,6 +10,7 @@ pub mod caps;
 pub mod commit;
 pub mod slot;
 pub mod table;
+pub mod uptime;
 pub mod wakeup;
 
 use crate::base::error::{Code, Error, Result};
@@ -17,9 +19,10 @@ use crate::pg::xact;
 pub fn install() {
     caps::REGION.request();
     slot::REGION.request();
+    uptime::REGION.request();
     wakeup::REGION.request();
     table::ENTRIES.request();
-    xact::listen::<commit::AtCommit>();
+    xact::after_each_write(commit::written);
 }
 
 pub fn require_preloaded() -> Result<()> {

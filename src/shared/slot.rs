@@ -22,9 +22,6 @@ pub enum Activity {
 
 const ACTIVITY_NAMES: [&str; 6] = ["starting", "sleeping", "deleting", "indexing", "counting", "scheduling"];
 
-/// The `next_due` of a worker that found `ttl.reaper_enabled` off.
-pub const WHEN_ENABLED: Micros = Micros::MAX - 1;
-
 pub struct Slot {
     /// 0 while the slot is free.
     database: AtomicU32,
@@ -45,6 +42,8 @@ pub struct Slot {
     /// A worker leaves these behind: when it is needed again, and its mark on the database's wake-up.
     pub next_due: AtomicI64,
     pub mark: AtomicU32,
+    /// It found `ttl.reaper_enabled` off, so it is also needed when that is on again.
+    pub is_parked: AtomicBool,
 }
 
 pub struct Slots {
@@ -68,7 +67,8 @@ plain!(Slot {
     interrupted,
     wants_builder,
     next_due,
-    mark
+    mark,
+    is_parked
 });
 plain!(Slots { slots, launcher, starved });
 
@@ -81,7 +81,9 @@ pub fn all() -> &'static Slots {
 impl Slot {
     pub fn assign(&self, database: Oid, is_builder: bool) {
         self.is_builder.store(is_builder, SeqCst);
-        [&self.leave, &self.interrupted, &self.wants_builder].iter().for_each(|flag| flag.store(false, SeqCst));
+        [&self.leave, &self.interrupted, &self.wants_builder, &self.is_parked]
+            .iter()
+            .for_each(|flag| flag.store(false, SeqCst));
         self.next_due.store(0, SeqCst);
         self.mark.store(0, SeqCst);
         self.started_at.store(clock::wall(), SeqCst);

@@ -47,6 +47,8 @@ pub struct Basis {
     pub file: u32,
     /// The expiry index, or 0.
     pub index: u32,
+    /// `uptime::steps`
+    pub clock_steps: u32,
 }
 
 /// What a worker needs to carry on where another left off.
@@ -63,7 +65,7 @@ pub struct Progress {
     pub pass_is_full: bool,
     pub pass_cutoff: Micros,
     pub pass_block: u32,
-    /// No row that the reaper has seen and left expires before this.
+    /// No row that the reaper has seen and left is due before this.
     pub oldest: Micros,
     pub blocked_rows: u64,
     /// When rows that were set aside are due another try, or 0, and where that starts.
@@ -106,10 +108,12 @@ pub struct Handover {
     pub mark: Mark,
     /// The policy that was served last.
     pub turn: u32,
+    /// `Caps::history_rows` when the history was last compacted.
+    pub history_rows: i64,
 }
 
 plain!(Counters { delays, wal_bytes, busy_time, dropped_partitions, last_run });
-plain!(Basis { revision, file, index });
+plain!(Basis { revision, file, index, clock_steps });
 plain!(Progress {
     basis,
     schedule,
@@ -127,7 +131,7 @@ plain!(Progress {
     lost_retry_at
 });
 plain!(ReapProgress { started_at, finished_at, failed, done });
-plain!(Handover { mark, turn });
+plain!(Handover { mark, turn, history_rows });
 plain!(Entry { counters, throttled_by, last_error, logged_at, ready_at, reap, rows_counted, progress, handover });
 
 pub(super) static ENTRIES: Map<Entry> = Map::new(c"pg_ttl", load);

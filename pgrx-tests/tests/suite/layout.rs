@@ -12,8 +12,8 @@ type Name = Vec<String>;
 
 /// Each imports only from those after it.
 const LAYERS: &[&str] = &[
-    "tests", "api", "ddl", "policy", "reaper", "hide", "copies", "expire", "catalog", "shared", "settings", "engine",
-    "pg", "domain", "base",
+    "tests", "api", "ddl", "policy", "reaper", "hide", "copies", "expire", "holds", "catalog", "shared", "settings",
+    "engine", "pg", "domain", "base",
 ];
 
 #[derive(Default)]

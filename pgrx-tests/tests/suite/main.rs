@@ -5,6 +5,7 @@ mod hiding;
 mod integrations;
 mod layout;
 mod manual;
+mod mistakes;
 mod operations;
 mod policies;
 mod reaper;

@@ -99,6 +99,14 @@ pub fn lock(table: &Table, version: Version) -> Fate {
     })
 }
 
+/// Lends out the version's row, unless it has been deleted or updated.
+pub fn with_row<R>(table: &Table, version: Version, work: impl FnOnce(&Row) -> R) -> Option<R> {
+    // SAFETY: the block is the table's.
+    Block::pin(table, version.tid().block(), |block| unsafe {
+        Present::check(table, block, version).ok().map(|present| work(&present.row))
+    })
+}
+
 /// Calls `each` for the runs of `versions` that share a page, with that page pinned.
 fn by_page(table: &Table, versions: &[Version], mut each: impl FnMut(&Block, &[Version])) {
     for run in versions.chunk_by(|a, b| a.tid().block() == b.tid().block()) {

@@ -33,7 +33,8 @@ struct NewChildren {
     last_command: CommandId,
     /// The tables in which such a row was reached.
     tables: Vec<Oid>,
-    any_action: bool,
+    /// The first table in which any row was reached.
+    changed: Option<Oid>,
 }
 
 struct Frame {
@@ -63,14 +64,22 @@ fn with_innermost<R>(work: impl FnOnce(&mut Frame) -> R) -> Option<R> {
     STACK.borrow_mut().frames.last_mut().map(work)
 }
 
-/// Runs `work` in a new frame. The second result is `Outcome::new_child`.
-pub(super) fn within_new<R>(look_for_new_children: bool, work: impl FnOnce() -> R) -> (R, Option<Oid>) {
+/// What the referential actions of an expiry have reached, where it was asked to look.
+#[derive(Clone, Copy, Default)]
+pub struct Reached {
+    /// A table in which one deleted or updated a row. An expired child does not count: it goes by its own expiry.
+    pub live_row: Option<Oid>,
+    /// The same for a row that this transaction wrote, and whose RI check is pending.
+    pub new_child: Option<Oid>,
+}
+
+/// Runs `work` in a new frame.
+pub(super) fn within_new<R>(look_for_new_children: bool, work: impl FnOnce() -> R) -> (R, Reached) {
     scope::require_transaction();
     // SAFETY: these raise an error in a transaction that cannot write.
     let (transaction, last_command) =
         unsafe { (pg_sys::GetTopFullTransactionId().value, pg_sys::GetCurrentCommandId(true)) };
-    let new_children =
-        look_for_new_children.then(|| NewChildren { last_command, tables: Vec::new(), any_action: false });
+    let new_children = look_for_new_children.then(|| NewChildren { last_command, tables: Vec::new(), changed: None });
     {
         let mut stack = STACK.borrow_mut();
         if std::mem::replace(&mut stack.transaction, transaction) != transaction {
@@ -91,14 +100,17 @@ pub(super) fn within_new<R>(look_for_new_children: bool, work: impl FnOnce() -> 
     });
     let result = work();
 
-    let Some(found) = with_innermost(|frame| frame.new_children.take()).flatten() else { return (result, None) };
+    let Some(found) = with_innermost(|frame| frame.new_children.take()).flatten() else {
+        return (result, Reached::default());
+    };
     // SAFETY: these read the transaction's state. The triggers that `work` queued have fired by now.
     unsafe {
-        if found.any_action && !looks_for_new_children() {
+        if found.changed.is_some() && !looks_for_new_children() {
             let commands = last_command + 1..pg_sys::GetCurrentCommandId(false);
             STACK.borrow_mut().checked.push(commands);
         }
-        (result, found.tables.into_iter().find(|&table| pg_sys::AfterTriggerPendingOnRel(table)))
+        let new_child = found.tables.into_iter().find(|&table| pg_sys::AfterTriggerPendingOnRel(table));
+        (result, Reached { live_row: found.changed, new_child })
     }
 }
 
@@ -165,10 +177,12 @@ pub fn looks_for_new_children() -> bool {
 /// A referential action has changed a row of `table`, which this transaction wrote in `command` if it has one.
 pub fn note_action(table: Oid, command: Option<CommandId>) {
     let Stack { frames, checked, .. } = &mut *STACK.borrow_mut();
-    let mut searches = frames.iter_mut().filter_map(|frame| frame.new_children.as_mut());
-    let Some(outermost) = searches.next() else { return };
-    outermost.any_action = true;
-    let innermost = searches.next_back().unwrap_or(outermost);
+    let searches = frames.iter_mut().filter_map(|frame| frame.new_children.as_mut());
+    let noted = searches.map(|search| {
+        search.changed.get_or_insert(table);
+        search
+    });
+    let Some(innermost) = noted.reduce(|_, inner| inner) else { return };
     let may_be_unchecked = |command: CommandId| {
         let next = checked.get(checked.partition_point(|commands| commands.end <= command));
         command <= innermost.last_command && !next.is_some_and(|commands| commands.contains(&command))

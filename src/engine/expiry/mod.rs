@@ -11,21 +11,20 @@ pub(super) mod frame;
 pub mod owner;
 mod page;
 
-pub use frame::nest_or_postpone;
+pub use frame::{nest_or_postpone, Reached};
 use pgrx::pg_sys::Oid;
 
 /// What became of an expiry that ran triggers.
 pub struct Outcome<R> {
     pub result: R,
-    /// A table in which a referential action changed a row that this transaction wrote, and whose RI check is pending.
-    pub new_child: Option<Oid>,
+    pub reached: Reached,
 }
 
 /// Runs `work`, and then the deferred triggers that it set off, as `role`. `table` gives the search path its schema.
 ///
-/// `Outcome::new_child` is looked for only on request.
+/// `Outcome::reached` is looked for only on request.
 pub fn as_owner<R>(role: Oid, table: Oid, look_for_new_children: bool, work: impl FnOnce() -> R) -> Outcome<R> {
-    let (result, new_child) = owner::run_as(role, table, || {
+    let (result, reached) = owner::run_as(role, table, || {
         frame::within_new(look_for_new_children, || {
             let result = work();
             frame::run_postponed();
@@ -33,5 +32,5 @@ pub fn as_owner<R>(role: Oid, table: Oid, look_for_new_children: bool, work: imp
             result
         })
     });
-    Outcome { result, new_child }
+    Outcome { result, reached }
 }

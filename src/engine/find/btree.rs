@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, IndexScanDesc, Oid, Relation, ScanDirection};
 
-use crate::base::time::{Micros, NEVER};
+use crate::base::time::Micros;
 use crate::engine::rule::{RowRule, Values};
 use crate::pg::ffi::{self, guarded};
 use crate::pg::lock::{self, Mode};
@@ -137,15 +137,15 @@ impl Walk<'_> {
         self.table.blocks()
     }
 
-    /// The expiry of the next row that is visible.
-    pub fn next_visible(&mut self) -> Micros {
+    /// Lends out the next row that is visible.
+    pub fn next_visible<R>(&mut self, visit: impl FnOnce(&Row) -> R) -> Option<R> {
         // SAFETY: the slot is of the scanned heap, and holds the row until it is dropped.
         unsafe {
             let slot = pg_sys::table_slot_create(self.table.as_ptr(), null_mut());
             let found = memory::within(self.context, || pg_sys::index_getnext_slot(self.scan, self.direction, slot));
-            let expiry = if found { self.rule.expiry(&Row::in_slot(slot, self.table.as_ptr())) } else { NEVER };
+            let result = found.then(|| visit(&Row::in_slot(slot, self.table.as_ptr())));
             pg_sys::ExecDropSingleTupleTableSlot(slot);
-            expiry
+            result
         }
     }
 }

@@ -9,6 +9,7 @@ use std::ffi::{c_char, c_int, CStr};
 
 use pgrx::pg_sys::{self, CmdType, CommonTableExpr, ParamListInfo, PlannedStmt, Query, RTEKind, RangeTblEntry};
 
+use super::checks;
 use super::policies::Policies;
 use super::scan_kind::ScanKind;
 use super::twin::{self, Twin};
@@ -34,6 +35,9 @@ unsafe extern "C-unwind" fn plan<P: Policies>(
     params: ParamListInfo,
 ) -> *mut PlannedStmt {
     let twins = entry_point(|| {
+        if (*query).commandType != CmdType::CMD_SELECT || (*query).hasModifyingCTE {
+            checks::add::<P>(query);
+        }
         // The server sets this flag only around RI queries.
         let may_be_for_key = ffi::InNoForceRLSOperation() || queries::is_altering();
         if may_be_for_key && !source.is_null() && mark_ri_query(&*query, CStr::from_ptr(source)) {

@@ -4,6 +4,7 @@
 //! application's (`marks`). `get_relation_info_hook` sees each table that will be scanned, after views, functions and
 //! partitions are expanded, and adds the qual that its kind of scan calls for (`quals`).
 
+pub(super) mod checks;
 mod marks;
 mod policies;
 pub mod quals;

@@ -31,8 +31,8 @@ pub fn is_same_family(table: Oid, other: Oid) -> bool {
     syscat::lineage(table).last() == syscat::lineage(other).last()
 }
 
-pub(super) unsafe fn target_of(delete: *mut Query) -> *mut RangeTblEntry {
-    list::pointers((*delete).rtable).nth((*delete).resultRelation as usize - 1).expect("a DELETE has a target")
+pub(super) unsafe fn target_of(write: *mut Query) -> *mut RangeTblEntry {
+    list::pointers((*write).rtable).nth((*write).resultRelation as usize - 1).expect("a write has a target")
 }
 
 /// Whether the condition is all quals of the target's scan, and can neither fail on a row nor do anything with it.

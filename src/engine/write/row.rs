@@ -9,9 +9,10 @@ use pgrx::pg_sys::{self, Datum, EState, ExprState, NodeTag, Oid, TriggerData, Tu
 use crate::base::error::Result;
 use crate::base::time::Micros;
 use crate::domain::rule::{Lifetime, Time};
-use crate::engine::rule::RowRule;
+use crate::engine::rule::{RowRule, Values};
 use crate::pg::datum::ToSql;
 use crate::pg::fmgr::Call;
+use crate::pg::syscat::Column;
 use crate::pg::tuple::{Row, Tid};
 use crate::pg::{compat, ffi, list, memory};
 
@@ -61,7 +62,7 @@ impl<'a> Write<'a> {
                 context: call.context(),
                 row_context: call.result_context(),
                 tuple: if updating { data.tg_newtuple } else { data.tg_trigtuple },
-                old: updating.then(|| Row::new(*data.tg_trigtuple, (*data.tg_relation).rd_att)),
+                old: updating.then(|| Row::stored(*data.tg_trigtuple, data.tg_relation)),
                 data,
             };
             Ok((write, &statement.kept))
@@ -89,6 +90,25 @@ impl<'a> Write<'a> {
     fn row(&self) -> Row {
         // SAFETY: the tuple lasts for the call.
         unsafe { Row::new(*self.tuple, self.description()) }
+    }
+
+    /// The row that an UPDATE replaces.
+    pub fn old_row(&self) -> Option<&Row> {
+        self.old.as_ref()
+    }
+
+    /// The expiry that the row will be stored with.
+    pub fn expiry(&self, rule: &RowRule) -> Micros {
+        let value = |column: &Column| {
+            assert!(self.attribute(column.number).atttypid == column.type_oid);
+            self.value(column.number)
+        };
+        let columns = rule.columns();
+        // SAFETY: the types are checked above.
+        unsafe {
+            rule.reader()
+                .expiry(Values { time: value(&columns.time), lifetime: columns.lifetime.as_ref().and_then(value) })
+        }
     }
 
     /// The version that an UPDATE replaces.

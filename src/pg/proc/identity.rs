@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use pgrx::pg_sys::{self, AclResult, Oid};
 
 use super::guc;
-use crate::pg::{scope, syscat};
+use crate::pg::{scope, syscat, text};
 
 pub fn current_role() -> Oid {
     // SAFETY: reads a variable.
@@ -16,6 +16,14 @@ pub fn current_role() -> Oid {
 pub fn outer_role() -> Oid {
     // SAFETY: reads a variable.
     unsafe { pg_sys::GetOuterUserId() }
+}
+
+pub fn outer_role_name() -> String {
+    scope::require_transaction();
+    // SAFETY: returns null or a terminated string.
+    unsafe {
+        pg_sys::GetUserNameFromId(outer_role(), true).as_ref().map_or_else(String::new, |name| text::from_c(name))
+    }
 }
 
 /// Whether `role` has all the rights of `other`, as a superuser has.

@@ -28,6 +28,7 @@ facts! {
     /// The bytes of WAL that this process has written.
     wal_written -> u64 = pg_sys::pgWalUsage.wal_bytes;
     trigger_depth -> usize = pgrx::direct_function_call_as_datum(pg_sys::pg_trigger_depth, &[]).map_or(0, pg_sys::Datum::value);
+    is_background_worker -> bool = !pg_sys::MyBgworkerEntry.is_null();
     is_parallel_worker -> bool = pg_sys::ParallelWorkerNumber >= 0;
     is_replication_connection -> bool = pg_sys::am_db_walsender;
     /// Whether this is a subscription's worker, or applies another server's changes as such a worker does.
@@ -36,6 +37,8 @@ facts! {
     transaction_began -> i64 = ffi::GetCurrentTransactionStartTimestamp();
     lock_timeout_milliseconds -> i32 = pg_sys::LockTimeout;
     deadlock_timeout_milliseconds -> i32 = pg_sys::DeadlockTimeout;
+    /// 0 on a standby.
+    timeline -> u32 = if pg_sys::RecoveryInProgress() { 0 } else { pg_sys::GetWALInsertionTimeLine() };
     next_transaction_id -> u32 = pg_sys::ReadNextFullTransactionId().value as u32;
 
     /// Whether this transaction is set up as pg_dump sets up its own.
@@ -52,4 +55,13 @@ facts! {
 pub fn require_writable(command: &CStr) {
     // SAFETY: takes a terminated string.
     unsafe { pg_sys::PreventCommandIfReadOnly(command.as_ptr()) }
+}
+
+/// Whether recovery has stopped short of the end of the WAL since the server was on timeline `earlier`.
+pub fn has_stopped_at_target(earlier: u32) -> bool {
+    // A line has a timeline, where it was left, and why. There is no file for the first timeline.
+    let history = std::fs::read(format!("pg_wal/{:08X}.history", timeline())).unwrap_or_default();
+    String::from_utf8_lossy(&history).lines().filter_map(|line| line.split_once('\t')).any(|(left, why)| {
+        left.parse().is_ok_and(|left: u32| left >= earlier) && !why.ends_with("no recovery target specified")
+    })
 }

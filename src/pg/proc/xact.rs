@@ -1,5 +1,6 @@
 //! Transactions.
 
+use std::any::TypeId;
 use std::cell::RefCell;
 use std::ffi::c_void;
 
@@ -133,9 +134,17 @@ pub fn next_command() {
     unsafe { pg_sys::CommandCounterIncrement() }
 }
 
-/// Whether `earlier` was assigned before `later`. A frozen row's comes before all.
-pub fn precedes(earlier: u32, later: u32) -> bool {
-    earlier < pg_sys::FirstNormalTransactionId.into_inner() || (earlier.wrapping_sub(later) as i32) < 0
+/// The id that rows written now get.
+pub fn writing_id() -> u32 {
+    scope::require_transaction();
+    // SAFETY: assigns one, or raises an error where that cannot be done.
+    unsafe { pg_sys::GetCurrentTransactionId() }.into()
+}
+
+/// That of the whole transaction, if it has one.
+pub fn top_id() -> Option<u32> {
+    // SAFETY: reads a variable.
+    Some(unsafe { ffi::GetTopTransactionIdIfAny() }.into()).filter(|&id| id != 0)
 }
 
 pub fn subtransaction_id() -> SubTransactionId {
@@ -143,13 +152,13 @@ pub fn subtransaction_id() -> SubTransactionId {
     unsafe { pg_sys::GetCurrentSubTransactionId() }
 }
 
-/// What happens at the end of a transaction. After the commit it is too late to fail, so none of these may.
+/// What happens at the end of a transaction. Only `committing` may fail.
 pub trait Listener {
-    /// Rows were inserted or updated in this table, or with None, in tables unknown.
-    fn written(table: Option<Oid>);
-    fn ended(committed: bool);
+    /// The transaction is about to commit or be prepared, and its deferred triggers have fired. There is no snapshot.
+    fn committing() {}
+    fn ended(_committed: bool) {}
     /// The subtransaction with this id is rolled back, and with it all that have a greater one.
-    fn rolled_back_to(subtransaction: SubTransactionId);
+    fn rolled_back_to(_subtransaction: SubTransactionId) {}
 }
 
 /// Has `work` run after each commit from now on, once other processes can learn of its catalog changes. That is later
@@ -172,37 +181,55 @@ pub fn after_each_commit(work: fn()) {
     }
 }
 
-static WRITTEN: Global<RefCell<Vec<Option<Oid>>>> = Global::new(RefCell::new(Vec::new()));
+/// Has `work` told, after each commit, of the tables in which rows were inserted or updated, or with None, that there are
+/// tables unknown. It may not fail.
+pub fn after_each_write(work: fn(Option<Oid>)) {
+    static WORK: std::sync::OnceLock<fn(Option<Oid>)> = std::sync::OnceLock::new();
+    static WRITTEN: Global<RefCell<Vec<Option<Oid>>>> = Global::new(RefCell::new(Vec::new()));
+    unsafe extern "C-unwind" fn on_event(event: XactEvent::Type, _: *mut c_void) {
+        match event {
+            // The statistics system already lists the tables that a transaction has changed, by whatever route.
+            XactEvent::XACT_EVENT_PRE_COMMIT if top_id().is_some() => {
+                let first = (*ffi::pgstat_get_xact_stack_level(1).cast::<compat::TransactionCounts>()).first;
+                let tables = std::iter::successors(first.as_ref(), |counts| counts.next.as_ref());
+                let written = tables.filter(|counts| counts.tuples_inserted + counts.tuples_updated > 0);
+                WRITTEN.borrow_mut().extend(written.map(|counts| Some(compat::counted_table(counts.parent))));
+                if !pg_sys::pgstat_track_counts {
+                    WRITTEN.borrow_mut().push(None);
+                }
+            }
+            XactEvent::XACT_EVENT_COMMIT if !WRITTEN.borrow().is_empty() => {
+                entry_point(|| WORK.get().map(|&work| WRITTEN.borrow_mut().drain(..).for_each(work)));
+            }
+            XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE => WRITTEN.borrow_mut().clear(),
+            _ => {}
+        }
+    }
+    if WORK.set(work).is_ok() {
+        // SAFETY: the callback needs no argument.
+        unsafe { pg_sys::RegisterXactCallback(Some(on_event), std::ptr::null_mut()) }
+    }
+}
 
-pub fn listen<L: Listener>() {
-    // SAFETY: the callbacks need no argument.
-    unsafe {
-        pg_sys::RegisterXactCallback(Some(on_transaction::<L>), std::ptr::null_mut());
-        pg_sys::RegisterSubXactCallback(Some(on_subtransaction::<L>), std::ptr::null_mut());
+/// From the first call on, which may be in the middle of a transaction. Later listeners are told first.
+pub fn listen<L: Listener + 'static>() {
+    static LISTENERS: Global<RefCell<Vec<TypeId>>> = Global::new(RefCell::new(Vec::new()));
+    if !LISTENERS.borrow().contains(&TypeId::of::<L>()) {
+        // SAFETY: the callbacks need no argument.
+        unsafe {
+            pg_sys::RegisterXactCallback(Some(on_transaction::<L>), std::ptr::null_mut());
+            pg_sys::RegisterSubXactCallback(Some(on_subtransaction::<L>), std::ptr::null_mut());
+        }
+        LISTENERS.borrow_mut().push(TypeId::of::<L>());
     }
 }
 
 unsafe extern "C-unwind" fn on_transaction<L: Listener>(event: XactEvent::Type, _: *mut c_void) {
     match event {
-        // The statistics system already lists the tables that a transaction has changed, by whatever route.
-        XactEvent::XACT_EVENT_PRE_COMMIT if ffi::GetTopTransactionIdIfAny() != pg_sys::InvalidTransactionId => {
-            let first = (*ffi::pgstat_get_xact_stack_level(1).cast::<compat::TransactionCounts>()).first;
-            let tables = std::iter::successors(first.as_ref(), |counts| counts.next.as_ref());
-            let written = tables.filter(|counts| counts.tuples_inserted + counts.tuples_updated > 0);
-            WRITTEN.borrow_mut().extend(written.map(|counts| Some(compat::counted_table(counts.parent))));
-            if !pg_sys::pgstat_track_counts {
-                WRITTEN.borrow_mut().push(None);
-            }
-        }
-        XactEvent::XACT_EVENT_COMMIT => entry_point(|| {
-            WRITTEN.borrow_mut().drain(..).for_each(L::written);
-            L::ended(true);
-        }),
-        XactEvent::XACT_EVENT_ABORT | XactEvent::XACT_EVENT_PREPARE => entry_point(|| {
-            WRITTEN.borrow_mut().clear();
-            // Nobody is told how a prepared transaction ends. Most commit.
-            L::ended(event == XactEvent::XACT_EVENT_PREPARE);
-        }),
+        XactEvent::XACT_EVENT_PRE_COMMIT | XactEvent::XACT_EVENT_PRE_PREPARE => entry_point(L::committing),
+        // Nobody is told how a prepared transaction ends. Most commit.
+        XactEvent::XACT_EVENT_COMMIT | XactEvent::XACT_EVENT_PREPARE => entry_point(|| L::ended(true)),
+        XactEvent::XACT_EVENT_ABORT => entry_point(|| L::ended(false)),
         _ => {}
     }
 }

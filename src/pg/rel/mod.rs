@@ -1,6 +1,7 @@
 //! Relations: opening, locking, reading and changing them.
 
 pub mod heap;
+pub mod json;
 pub mod lock;
 pub mod objects;
 pub mod plan;

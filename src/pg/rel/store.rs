@@ -162,6 +162,20 @@ impl Store {
         rows
     }
 
+    /// Each valid key once, in order. That takes an index on the key.
+    pub fn keys(self) -> impl Iterator<Item = Oid> {
+        let mut last = Oid::INVALID;
+        std::iter::from_fn(move || {
+            let mut next = None;
+            self.scan(Keys::After(last), |row| {
+                next = row.get(KEY);
+                Step::Stop
+            });
+            last = next?;
+            next
+        })
+    }
+
     pub fn remove(self, key: Oid) {
         self.scan(Keys::Only(key), |_| Step::Remove);
     }

@@ -19,8 +19,13 @@ pub enum Statement {
     ImportSnapshot(Option<i32>),
     CreateExtension(String),
     UpdateExtension(String),
-    /// With the columns that it drops or retypes, and if there are any, the table.
-    AlterTable(Option<Oid>, Vec<String>),
+    AlterTable {
+        /// None unless it names one of these columns.
+        table: Option<Oid>,
+        dropped_or_retyped: Vec<String>,
+        /// By SET EXPRESSION.
+        regenerated: Vec<String>,
+    },
     CreateTrigger {
         table: Option<Oid>,
         function: String,
@@ -165,12 +170,19 @@ unsafe fn resolve(name: *mut pg_sys::RangeVar, lock: i32) -> Option<Oid> {
 
 unsafe fn alter_table(node: *mut pg_sys::Node) -> Statement {
     let alter = &*node.cast::<pg_sys::AlterTableStmt>();
-    let commands = list::pointers::<pg_sys::AlterTableCmd>(alter.cmds);
-    let changes = commands.filter(|&command| {
-        matches!((*command).subtype, AlterTableType::AT_DropColumn | AlterTableType::AT_AlterColumnType)
-    });
-    let columns: Vec<String> = changes.map(|command| text::from_c((*command).name)).collect();
-    Statement::AlterTable(if columns.is_empty() { None } else { resolve(alter.relation, 0) }, columns)
+    let columns = |is_wanted: fn(AlterTableType::Type) -> bool| -> Vec<String> {
+        let commands = list::pointers::<pg_sys::AlterTableCmd>(alter.cmds);
+        commands.filter(|&command| is_wanted((*command).subtype)).map(|command| text::from_c((*command).name)).collect()
+    };
+    let dropped_or_retyped =
+        columns(|kind| matches!(kind, AlterTableType::AT_DropColumn | AlterTableType::AT_AlterColumnType));
+    let regenerated = columns(compat::is_set_expression);
+    let names_any = !dropped_or_retyped.is_empty() || !regenerated.is_empty();
+    Statement::AlterTable {
+        table: names_any.then(|| resolve(alter.relation, 0)).flatten(),
+        dropped_or_retyped,
+        regenerated,
+    }
 }
 
 unsafe fn rename(node: *mut pg_sys::Node) -> Statement {

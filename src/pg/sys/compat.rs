@@ -151,6 +151,13 @@ pub unsafe fn create_shared_area(tranche: c_int) -> *mut dsa_area {
     return dsa_create_ext(tranche, 1 << 20, 1 << 40);
 }
 
+pub fn is_set_expression(_command: AlterTableType::Type) -> bool {
+    #[cfg(any(feature = "pg15", feature = "pg16"))]
+    return false;
+    #[cfg(any(feature = "pg17", feature = "pg18"))]
+    return _command == AlterTableType::AT_SetExpression;
+}
+
 /// IndexInfoFindDataOffset, added to the tuple's address.
 #[inline]
 pub unsafe fn index_tuple_data(tuple: IndexTuple) -> *const c_void {

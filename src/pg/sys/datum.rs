@@ -81,7 +81,11 @@ macro_rules! to_sql {
 /// `name`
 pub struct Name(pub String);
 
+/// `text` in the database's encoding, which may have no conversion to Rust's.
+pub struct Verbatim(pub(in crate::pg) std::ffi::CString);
+
 from_sql! {
+    Verbatim: pg_sys::TEXTOID => |datum| Verbatim(std::ffi::CString::new(bytes(datum)).expect("text has no NUL"));
     bool: pg_sys::BOOLOID => |datum| datum.value() as u8 != 0;
     i32: pg_sys::INT4OID => |datum| datum.value() as i32;
     i64: pg_sys::INT8OID | pg_sys::TIMESTAMPTZOID => |datum| datum.value() as i64;
@@ -101,6 +105,7 @@ to_sql! {
     i64: pg_sys::INT8OID | pg_sys::TIMESTAMPTZOID => |&value| value.into();
     u64: pg_sys::INT8OID => |&value| i64::try_from(value).unwrap_or(i64::MAX).into();
     Oid: pg_sys::OIDOID | pg_sys::REGCLASSOID => |&value| value.into();
+    Verbatim: pg_sys::TEXTOID => |value| unsafe { pg_sys::cstring_to_text(value.0.as_ptr()) }.into();
     &str: pg_sys::TEXTOID => |value| text_value(value);
     String: pg_sys::TEXTOID => |value| text_value(value);
     Span: pg_sys::INTERVALOID => |&value| interval(value);

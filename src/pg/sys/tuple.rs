@@ -136,22 +136,45 @@ impl Row {
         Version { table: self.tuple.t_tableOid, file: self.file, tid: self.tid(), xmin }
     }
 
-    /// The transaction that wrote the row.
-    pub fn writer(&self) -> u32 {
+    /// The relfilenode of the table that stores it.
+    #[inline]
+    pub fn file(&self) -> u32 {
+        self.file
+    }
+
+    /// The transaction that wrote the row. Once the row is frozen, a later one may have the same id.
+    #[inline]
+    pub fn xmin(&self) -> u32 {
+        self.version().xmin
+    }
+
+    #[inline]
+    fn has_flags(&self, flags: u32) -> bool {
         // SAFETY: every tuple has a header.
-        let flags = u32::from(unsafe { (*self.tuple.t_data).t_infomask });
-        if flags & pg_sys::HEAP_XMIN_FROZEN == pg_sys::HEAP_XMIN_FROZEN {
-            pg_sys::FrozenTransactionId.into()
-        } else {
-            self.version().xmin
-        }
+        u32::from(unsafe { (*self.tuple.t_data).t_infomask }) & flags == flags
+    }
+
+    #[inline]
+    pub fn is_frozen(&self) -> bool {
+        self.has_flags(pg_sys::HEAP_XMIN_FROZEN)
+    }
+
+    /// Whether an UPDATE wrote this version.
+    #[inline]
+    pub fn is_updated(&self) -> bool {
+        self.has_flags(pg_sys::HEAP_UPDATED)
+    }
+
+    pub fn column_count(&self) -> i16 {
+        // SAFETY: the description outlives the row.
+        unsafe { (*self.description).natts as i16 }
     }
 
     /// The command that wrote the row, if this transaction did.
     pub fn own_command(&self) -> Option<pg_sys::CommandId> {
         // SAFETY: a stored tuple of this transaction has a cmin.
         unsafe {
-            (self.file != 0 && pg_sys::TransactionIdIsCurrentTransactionId(self.writer().into()))
+            (self.file != 0 && !self.is_frozen() && pg_sys::TransactionIdIsCurrentTransactionId(self.xmin().into()))
                 .then(|| pg_sys::HeapTupleHeaderGetCmin(self.tuple.t_data))
         }
     }

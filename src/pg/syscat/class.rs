@@ -31,6 +31,8 @@ pub struct Class {
     pub has_children: bool,
     pub estimated_rows: f32,
     pub toast: Oid,
+    /// The relfilenode.
+    pub file: u32,
 }
 
 impl Class {
@@ -47,6 +49,7 @@ impl Class {
             has_children: class.relhassubclass,
             estimated_rows: class.reltuples,
             toast: class.reltoastrelid,
+            file: class.relfilenode.into(),
         };
         // SAFETY: this cache holds rows of pg_class.
         unsafe { cached(SysCacheIdentifier::RELOID, &[table.into()], read) }

@@ -10,6 +10,7 @@ use crate::engine::expiry::delete::Fate;
 use crate::engine::find::btree::Walk;
 use crate::engine::now;
 use crate::expire::{Expirer, Judge, Victim};
+use crate::holds::watch;
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
 use crate::pg::table::Table;
@@ -67,8 +68,16 @@ impl Leaf {
         }
 
         let judge = Judge::new(&binding, now);
-        Table::open(self.oid, Mode::RowExclusive, |table| self.find_and_delete(kind, table, judge, budget, batch))
-            .ok_or_else(locked)?
+        let fates =
+            Table::open(self.oid, Mode::RowExclusive, |table| self.find_and_delete(kind, table, &judge, budget, batch));
+        if let Some(protection) = judge.protection_if_used() {
+            watch::note_judged(&binding, protection);
+            if protection.is_provisional() {
+                self.progress.schedule.note_release(now + SECOND);
+                Wakeup::Roster(session::database()).fire();
+            }
+        }
+        fates.ok_or_else(locked)?
     }
 
     /// The roster has seen this revision active, and any change of the policy since has made another. A pglogical
@@ -84,7 +93,7 @@ impl Leaf {
         &mut self,
         kind: Option<PassKind>,
         table: &Table,
-        judge: Judge,
+        judge: &Judge,
         budget: Budget,
         batch: &mut Batch,
     ) -> Result<Vec<Fate>> {
@@ -110,7 +119,7 @@ impl Leaf {
             xact::limit_time(patience.clamp(TIME_LIMIT, LONGEST_TIME_LIMIT));
         }
         batch.deleting_since = Some(clock::wall());
-        Ok(expirer.expire(&batch.victims, false))
+        Ok(expirer.expire(&batch.victims))
     }
 
     /// Rows have moved, or the way to find them has changed.
@@ -126,17 +135,22 @@ impl Leaf {
         PassKind::Full
     }
 
-    fn begin_pass(&mut self, kind: PassKind, table: &Table, binding: &Binding, budget: Budget) -> Result<Pass> {
-        let (now, progress) = (now::statement(), &mut self.progress);
+    fn begin_pass(&mut self, kind: PassKind, table: &Table, judge: &Judge, budget: Budget) -> Result<Pass> {
+        let (now, binding, progress) = (now::statement(), judge.binding, &mut self.progress);
         let mut pass = if let Some(index) = binding.index() {
             let after = (kind == PassKind::Due && progress.has_position).then_some(progress.position);
             let (cutoff, most) = if progress.in_pass {
                 (progress.pass_cutoff, u64::MAX)
             } else {
-                (now, budget.time as u64 * ENTRIES_PER_MICROSECOND)
+                (judge.cutoff(), budget.time as u64 * ENTRIES_PER_MICROSECOND)
             };
-            Walk::with(table, index, &binding.rule, after, |walk| Pass::by_index(kind, walk, cutoff, most))
-                .ok_or_else(|| Error::new(Code::LOCKED, "the table's expiry index is locked by another transaction"))?
+            let mut pass =
+                Walk::with(table, index, &binding.rule, after, |walk| Pass::by_index(kind, walk, cutoff, most))
+                    .ok_or_else(|| {
+                        Error::new(Code::LOCKED, "the table's expiry index is locked by another transaction")
+                    })?;
+            pass.next_expiry = judge.after_grace(pass.next_expiry);
+            pass
         } else {
             Pass::by_sweep(kind, &mut self.ranges, table.blocks(), now)
         };
@@ -158,16 +172,16 @@ impl Leaf {
         &mut self,
         kind: PassKind,
         table: &Table,
-        judge: Judge,
+        judge: &Judge,
         most: usize,
         budget: Budget,
     ) -> Result<Vec<Victim>> {
-        let mut pass = self.pass.take().map_or_else(|| self.begin_pass(kind, table, judge.binding, budget), Ok)?;
+        let mut pass = self.pass.take().map_or_else(|| self.begin_pass(kind, table, judge, budget), Ok)?;
         let (retries, any_retries) = (&self.retries, !self.retries.is_empty());
         let set_aside = |row: Tid| any_retries && retries.contains(row.0);
         let victims = pass.advance(
             &mut BlockReader::new(table),
-            judge,
+            |row| judge.may_delete(row),
             &mut self.ranges,
             most,
             clock::wall() + budget.time,
@@ -175,8 +189,9 @@ impl Leaf {
         );
 
         let progress = &mut self.progress;
-        progress.oldest = victims.iter().map(Victim::expiry).fold(progress.oldest, Micros::min);
+        progress.oldest = victims.iter().map(Victim::due).fold(progress.oldest, Micros::min);
         (progress.pass_block, progress.schedule.next_expiry) = (pass.next_block(), pass.next_expiry);
+        progress.schedule.note_release(pass.next_release);
         if pass.is_finished() {
             progress.in_pass = false;
             if pass.position.is_some() || pass.kind == PassKind::Full {
@@ -190,7 +205,7 @@ impl Leaf {
 }
 
 /// Those of `rows`, which are in order, that are still there and still expired.
-fn find_again(table: &Table, judge: Judge, rows: &[u64]) -> Vec<Victim> {
+fn find_again(table: &Table, judge: &Judge, rows: &[u64]) -> Vec<Victim> {
     let (mut reader, mut victims) = (BlockReader::new(table), Vec::new());
     for group in rows.chunk_by(|&a, &b| Tid(a).block() == Tid(b).block()) {
         reader.visit(Tid(group[0]).block(), |row| {

@@ -20,8 +20,13 @@ use crate::shared::wakeup::{Mark, Wakeup};
 impl Leaf {
     pub fn resume(oid: Oid, root: Oid, revision: Micros) -> Self {
         let mut progress = shared::table::update(oid, |entry| entry.progress);
-        if progress.basis.revision != revision {
-            progress = Progress { basis: Basis { revision, ..Basis::default() }, oldest: NEVER, ..Progress::default() };
+        let clock_steps = shared::uptime::steps();
+        if (progress.basis.revision, progress.basis.clock_steps) != (revision, clock_steps) {
+            progress = Progress {
+                basis: Basis { revision, clock_steps, ..Basis::default() },
+                oldest: NEVER,
+                ..Progress::default()
+            };
         }
         progress.lost_retry_at =
             [progress.lost_retry_at, progress.retry_at].into_iter().filter(|&at| at != 0).min().unwrap_or(0);
@@ -110,7 +115,7 @@ impl Leaf {
                 Fate::Spared => (Cause::Refused, "a BEFORE DELETE trigger returned NULL or changed the row"),
                 _ => continue,
             };
-            self.retries.block(victim.tid().0, victim.expiry(), cause, now);
+            self.retries.block(victim.tid().0, victim.due(), cause, now);
             // Meeting a row that is just being renewed is no news.
             if cause == Cause::Refused || batch.retried.is_some() {
                 complaint = Some(reason.to_owned());
@@ -121,7 +126,7 @@ impl Leaf {
     }
 
     fn recover(&mut self, batch: &Batch, failure: &Error, now: Micros) -> String {
-        let rows = batch.victims.iter().map(|victim| (victim.tid().0, victim.expiry()));
+        let rows = batch.victims.iter().map(|victim| (victim.tid().0, victim.due()));
         if batch.victims.is_empty() {
             self.wait =
                 (self.wait * 2).clamp(50 * MILLISECOND, if failure.code == Code::LOCKED { SECOND } else { MINUTE });
@@ -145,7 +150,8 @@ impl Leaf {
             progress.blocked_rows = progress.blocked_rows.max(self.retries.blocked());
         } else if progress.schedule.has_begun() {
             progress.blocked_rows = self.retries.blocked();
-            progress.oldest = progress.schedule.next_expiry.min(self.retries.oldest());
+            progress.oldest =
+                progress.schedule.next_expiry.min(progress.schedule.next_release()).min(self.retries.oldest());
         }
         shared::table::update(self.oid, |entry| entry.progress = *progress);
 

@@ -128,3 +128,18 @@ fn clients_that_share_a_connection_through_pgbouncer_do_not_share_a_view_of_expi
     admin.run("SELECT ttl.resume('carts')");
     cluster.connect().eventually_stores("carts", 1);
 }
+
+#[test]
+fn djangos_cache_loses_no_write_while_its_policy_is_set_and_shortened() {
+    let cluster = Cluster::start();
+    python(&cluster, "django_site", "manage.py createcachetable");
+    python(&cluster, "django_site", "manage.py shell --command=__import__('shop.live_cache').live_cache.run()");
+    cluster.connect().expect("SELECT state, (SELECT count(*) FROM ttl.displaced) FROM ttl.policies", "held|200");
+}
+
+#[test]
+fn a_rate_limiter_counts_every_client_while_its_policy_is_set_and_shortened() {
+    let cluster = Cluster::start();
+    checked(client(&cluster, "node", "node").env("NODE_PATH", libraries().join("node_modules")).arg("limiter.js"));
+    cluster.connect().expect("SELECT state, (SELECT count(*) FROM ttl.displaced) FROM ttl.policies", "held|200");
+}

@@ -2,7 +2,7 @@
 
 use pg_ttl_tests::{timed, Cluster, Conn};
 
-use super::{assert_mentions, await_reaper, backdated, refused, state_of};
+use super::{assert_mentions, await_reaper, backdated, state_of};
 
 /// 137 carts, written an hour ago, and no policy.
 fn carts(cluster: &Cluster) -> Conn {
@@ -27,9 +27,8 @@ fn a_second_in_place_of_a_day_is_held_and_can_be_corrected() {
     assert_mentions(&db.one("SELECT state_reason FROM ttl.policies"), &["137"]);
     db.expect("SELECT count(*) FROM carts", "0");
 
-    let error = refused(&mut db, "INSERT INTO carts VALUES (1)", "ttl.resume");
-    assert_eq!(error.code().code(), "55000");
-    db.fails("INSERT INTO carts VALUES (1) ON CONFLICT DO NOTHING", "55000");
+    db.run("INSERT INTO carts VALUES (1)");
+    db.expect("SELECT data->'id' FROM ttl.displaced", "1");
 
     cluster.restart("immediate");
     let mut db = cluster.connect();

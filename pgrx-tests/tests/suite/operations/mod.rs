@@ -83,7 +83,7 @@ fn refused(db: &mut Conn, sql: &str, fix: &str) -> DbError {
 }
 
 #[track_caller]
-fn assert_mentions(text: &str, words: &[&str]) {
+pub fn assert_mentions(text: &str, words: &[&str]) {
     for word in words {
         assert!(text.contains(word), "no mention of {word} in:\n{text}");
     }
