@@ -92,3 +92,9 @@ pub fn define() {
 pub fn max_wal_bytes_per_second() -> i64 {
     i64::from(MAX_WAL_KILOBYTES.get()) * 1024
 }
+
+/// Whether the holds that no statement causes can begin. A connection's SET does not take those from other connections.
+pub fn has_holds() -> bool {
+    let configured = || HoldPeriod::parse(&guc::reset_value(c"ttl.hold_period"));
+    HOLD_PERIOD.get() > 0 || configured().is_some_and(|period| period.nominal() > 0)
+}

@@ -25,8 +25,14 @@ fn history_rows(call: &Call) -> Result<()> {
     Ok(())
 }
 
+/// Row security cannot be applied to a saved row, so an owner on whom it is forced gets none.
 fn is_own(table: Oid) -> bool {
-    identity::owns(identity::current_role(), table)
+    identity::owns(identity::current_role(), table) && !identity::row_security_applies(table)
+}
+
+/// A partition can be read whole through its parent. An inheritance child may have more columns.
+fn is_open_to_parents_owner(leaf: Oid) -> bool {
+    Class::of(leaf).is_some_and(|class| class.is_partition) || is_own(leaf)
 }
 
 fn displacing_tables(call: &Call) -> Result<()> {
@@ -40,7 +46,7 @@ fn displaced_from(call: &Call) -> Result<()> {
     shared::require_preloaded()?;
     let result = call.rows();
     if let Some(table) = call.get(0).filter(|&table| is_own(table)) {
-        saved::visit(Extension::require_installed()?, table, |at, data| {
+        saved::visit(Extension::require_installed()?, table, is_open_to_parents_owner, |at, data| {
             result.push(&[("displaced_at", &at), ("data", &data)])
         });
     }

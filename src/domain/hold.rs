@@ -105,21 +105,30 @@ impl Part {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// The new version is marked as one that an UPDATE wrote.
+    Update,
+    /// To another partition, where it looks like any inserted row.
+    Move,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
     pub cause: Cause,
     /// In the order of their tables. None covers the rows of every table under the policy, whoever wrote them.
     pub parts: Option<Vec<Part>>,
     pub expiries: RangeInclusive<Micros>,
-    /// It covers only versions that an UPDATE wrote. Such a hold follows the rows of another that are updated.
-    pub follows_updates: bool,
+    /// Such a hold takes over the rows of another when they get new versions.
+    pub follows: Option<Change>,
     pub rows: Option<u64>,
     /// By the wall clock. A saved row names its hold by this and the cause.
     pub began: Micros,
     pub period: Micros,
-    /// How long the server has run since it began, as of `at`.
+    /// How long the server has run since it began, as of `at`. It does not age until `tidy` has found it committed.
     age: Micros,
-    at: Moment,
+    at: Option<Moment>,
     /// The age at which it stopped protecting, once that has been noticed.
     stopped: Option<Micros>,
     /// When that was by the wall clock, once its age no longer matters.
@@ -137,12 +146,12 @@ impl Hold {
             cause,
             parts: None,
             expiries: ANY_EXPIRY,
-            follows_updates: false,
+            follows: None,
             rows: None,
             began: now.wall,
             period,
             age: 0,
-            at: now,
+            at: None,
             stopped: None,
             closed: None,
             baseline: None,
@@ -154,9 +163,8 @@ impl Hold {
         Self { expiries: ANCIENT, began: ALWAYS, ..Self::new(Cause::Ancient, NEVER, now) }
     }
 
-    /// For a hold that was made some time before it is stored.
-    pub fn restart(&mut self, now: Moment) {
-        (self.age, self.at) = (0, now);
+    pub fn has_started(&self) -> bool {
+        self.at.is_some() || self.closed.is_some()
     }
 
     /// None if it covers no row of the table, and Some(None) if it does not go by their writers.
@@ -176,6 +184,19 @@ impl Hold {
         }
     }
 
+    /// Covers what its writers have written in these tables too, each of which comes with its file.
+    pub fn spread(&mut self, tables: impl IntoIterator<Item = (u32, u32)>) {
+        let widened = |mut all: Part, part| {
+            all.widen(part);
+            all
+        };
+        let Some(all) = self.parts.iter().flatten().copied().reduce(widened) else { return };
+        for (table, file) in tables {
+            let file = self.part_of(table).flatten().map_or(file, |part| part.file);
+            self.add_part(Part { table, file, ..all });
+        }
+    }
+
     pub fn add_expiry(&mut self, expiry: Micros) {
         self.expiries = expiry.min(*self.expiries.start())..=expiry.max(*self.expiries.end());
     }
@@ -188,7 +209,7 @@ impl Hold {
     }
 
     fn age(&self, now: Moment) -> Micros {
-        self.age + now.run_since(self.at)
+        self.age + self.at.map_or(0, |at| now.run_since(at))
     }
 
     /// Not positive once it has ended.
@@ -252,17 +273,18 @@ pub fn tidy(holds: &mut Vec<Hold>, now: Moment, max_delay: Micros, more_to_come:
     for hold in holds.iter_mut().filter(|hold| hold.closed.is_none()) {
         let (left, gap) = (hold.left(now, max_delay), hold.saving_gap(max_delay));
         if left <= 0 {
-            tidied.ended.extend((hold.stopped.is_none() && !hold.follows_updates).then_some(hold.cause));
+            tidied.ended.extend((hold.stopped.is_none() && hold.follows.is_none()).then_some(hold.cause));
             hold.stop(now, max_delay);
             if !is_chain || !hold.cause.can_recur() || -left > max_delay.saturating_mul(2).max(HOUR) {
                 hold.close(now, max_delay);
                 continue;
             }
         }
-        if now.boot != hold.at.boot || now.run_since(hold.at) >= gap {
-            (hold.age, hold.at) = (hold.age(now), now);
-        }
-        tidied.again_in = tidied.again_in.min(gap - now.run_since(hold.at)).min(if left > 0 { left } else { NEVER });
+        let saved_at = hold.at.filter(|&at| now.boot == at.boot && now.run_since(at) < gap).unwrap_or_else(|| {
+            (hold.age, hold.at) = (hold.age(now), Some(now));
+            now
+        });
+        tidied.again_in = tidied.again_in.min(gap - now.run_since(saved_at)).min(if left > 0 { left } else { NEVER });
     }
 
     // A closed hold only says when its rows became due. One for ancient rows says that they are accepted.
@@ -273,7 +295,7 @@ pub fn tidy(holds: &mut Vec<Hold>, now: Moment, max_delay: Micros, more_to_come:
     });
     for is_closed in [false, true] {
         let is_alike = |hold: &mut Hold| {
-            hold.cause == Cause::Update && !hold.follows_updates && hold.closed.is_some() == is_closed
+            hold.cause == Cause::Update && hold.follows.is_none() && hold.closed.is_some() == is_closed
         };
         if holds.iter_mut().filter_map(|hold| is_alike(hold).then_some(())).count() > MOST_ALIKE {
             let alike = holds.extract_if(.., is_alike).collect();
@@ -312,7 +334,8 @@ mod tests {
 
     #[test]
     fn only_time_that_the_server_has_run_counts() {
-        let mut holds = vec![Hold::new(Cause::Policy, 10 * MINUTE, at(1, HOUR, 0))];
+        let mut holds = vec![Hold::new(Cause::Policy, 10 * MINUTE, at(1, 0, 0))];
+        tidy(&mut holds, at(1, HOUR, 0), DAY, false);
         assert_eq!(holds[0].left(at(1, HOUR + MINUTE, 365 * DAY), DAY), 9 * MINUTE);
         assert_eq!(tidy(&mut holds, at(1, HOUR + 4 * MINUTE, 0), DAY, false).again_in, MINUTE);
         assert_eq!(holds[0].left(at(2, MINUTE, 7 * DAY), DAY), 5 * MINUTE);
@@ -346,7 +369,7 @@ mod tests {
     fn format_2_is_read_and_written_whole() {
         let stored = concat!(
             r#"{"cause":"update","parts":[{"table":1,"file":2,"from":3,"before":4}],"expiries":{"start":5,"end":6},"#,
-            r#""follows_updates":false,"rows":7,"began":8,"period":9,"age":10,"at":{"wall":11,"boot":12,"uptime":13,"#,
+            r#""follows":"move","rows":7,"began":8,"period":9,"age":10,"at":{"wall":11,"boot":12,"uptime":13,"#,
             r#""timeline":14},"stopped":15,"closed":16,"baseline":null,"rule":null}"#
         );
         assert_eq!(serde_json::to_string(&serde_json::from_str::<Hold>(stored).unwrap()).unwrap(), stored);

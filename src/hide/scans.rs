@@ -55,8 +55,8 @@ impl Policies for Hiding {
         Binding::below(table).hides.then(|| Extension::get()?.function(Function::MergeableAt))?
     }
 
-    fn update_check(table: Oid, assigns: &dyn Fn(i16) -> bool) -> Option<Oid> {
-        super::untriggered::update_check(table, assigns)
+    fn update_check(table: Oid) -> Option<Oid> {
+        Binding::below(table).is_untriggered.then(|| Extension::get()?.function(Function::Updated))?
     }
 
     fn deletes_hidden_rows(table: Oid) -> bool {

@@ -161,7 +161,8 @@ impl Writer {
         let (binding, expiry) = (&*self.binding, write.expiry(&self.binding.rule));
         watch::note_written(binding, expiry);
         if let Some((old, true)) = write.old_row().map(|old| (old, has_expired(expiry, now::wall()))) {
-            watch::note_expiring(binding, expiry, binding, old);
+            // Whether the row moves to another partition is decided only after this trigger.
+            watch::note_expiring(binding, old, expiry, binding.table != binding.root);
         }
     }
 }

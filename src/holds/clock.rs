@@ -35,7 +35,7 @@ pub(super) fn set_last_seen(store: Store, seen: Option<Moment>) {
 /// It covers every row.
 pub(super) fn hold_since(seen: Moment, now: Moment) -> Option<Hold> {
     let (cause, period) = match now.gap_since(seen) {
-        _ if settings::HOLD_PERIOD.get() == 0 || session::is_standby() => return None,
+        _ if !settings::has_holds() || session::is_standby() => return None,
         _ if now.timeline > seen.timeline && session::has_stopped_at_target(seen.timeline) => (Cause::Recovery, NEVER),
         gap if gap > LONGEST_GAP => (Cause::Clock, gap),
         _ => return None,

@@ -19,7 +19,7 @@ pub struct InForce {
     stored: Option<Rc<[Hold]>>,
     /// Due, and not stored yet.
     unstored: Vec<Hold>,
-    /// The worker has yet to store the hold for a jump of the clock.
+    /// The worker has yet to store the hold for a jump of the clock, or to start one that is stored.
     pub(super) awaits_worker: bool,
     /// For the first rows that expire before 1971, if none has been met.
     pub(super) latent: Option<Hold>,
@@ -33,7 +33,8 @@ impl InForce {
         // The worker stores the hold and the moment together. In this order, one of the two is seen.
         let jump = extension.holds.and_then(|store| clock::due_hold(store, *accepted, now));
         let mut holds = Self::without_policy(extension, binding.root);
-        (holds.max_delay, holds.awaits_worker) = (binding.policy.options.delay_limit(), jump.is_some());
+        holds.max_delay = binding.policy.options.delay_limit();
+        holds.awaits_worker = jump.is_some() || !holds.all().all(Hold::has_started);
         holds.unstored.extend(jump);
         holds.unstored.extend(rule_hold.as_ref().filter(|hold| hold.is_running(now.wall)).map(|rule_hold| {
             let left = rule_hold.until.map_or(rule_hold.period, |until| until - now.wall);
@@ -42,7 +43,7 @@ impl InForce {
             hold.baseline = rule_hold.baseline.clone();
             hold
         }));
-        let can_begin = extension.holds.is_some() && settings::HOLD_PERIOD.get() > 0;
+        let can_begin = extension.holds.is_some() && settings::has_holds();
         if can_begin && holds.all().all(|hold| hold.cause != Cause::Ancient) {
             holds.latent = Some(Hold::ancient(holds.now));
         }
@@ -81,7 +82,7 @@ impl InForce {
 
     /// One for each cause, and first those that nobody has asked for.
     pub fn reasons(&self) -> Vec<Reason> {
-        let is_shown = |hold: &&Hold| !hold.follows_updates && hold.cause != Cause::Correction;
+        let is_shown = |hold: &&Hold| hold.follows.is_none() && hold.cause != Cause::Correction;
         let mut holds: Vec<&Hold> = self.running().filter(is_shown).collect();
         holds.sort_by_key(|hold| std::cmp::Reverse(hold.cause));
         let reason = |alike: &[&Hold]| Reason::Held {

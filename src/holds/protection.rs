@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::in_force::InForce;
 use crate::base::time::Micros;
 use crate::catalog::Binding;
-use crate::domain::hold::{Cause, Hold, Origin, Part};
+use crate::domain::hold::{Cause, Change, Hold, Origin, Part};
 use crate::engine::rule::RowRule;
 use crate::pg::tuple::Row;
 
@@ -31,7 +31,7 @@ struct Limit {
 struct Cover {
     part: Option<Part>,
     expiries: RangeInclusive<Micros>,
-    follows_updates: bool,
+    follows: Option<Change>,
     shield: Shield,
     limit: Option<Limit>,
 }
@@ -40,7 +40,7 @@ impl Cover {
     #[inline]
     fn covers(&self, row: Origin, expiry: Micros) -> bool {
         self.expiries.contains(&expiry)
-            && (row.is_updated || !self.follows_updates)
+            && (row.is_updated || self.follows != Some(Change::Update))
             && self.part.is_none_or(|part| part.covers(row))
     }
 }
@@ -65,7 +65,7 @@ impl Protection {
             Some(Cover {
                 part: hold.part_of(leaf.table.to_u32())?,
                 expiries: hold.expiries.clone(),
-                follows_updates: hold.follows_updates,
+                follows: hold.follows,
                 shield: Shield {
                     cause: hold.cause,
                     began: hold.began,
@@ -109,11 +109,14 @@ impl Protection {
         Some(shield)
     }
 
-    /// Whether the shield will also cover the version that an UPDATE of its row writes.
-    pub(super) fn follows(&self, shield: Shield, expiry: Micros) -> bool {
-        self.covers
-            .iter()
-            .any(|cover| cover.part.is_none() && cover.expiries.contains(&expiry) && cover.shield.until >= shield.until)
+    /// Whether the shield will also cover the version that this change of its row writes.
+    pub(super) fn follows(&self, shield: Shield, expiry: Micros, change: Change) -> bool {
+        self.covers.iter().any(|cover| {
+            cover.part.is_none()
+                && cover.follows.is_none_or(|followed| followed >= change)
+                && cover.expiries.contains(&expiry)
+                && cover.shield.until >= shield.until
+        })
     }
 
     /// Until when a hold covers any of the table's rows, but for one that goes by their expiry alone.

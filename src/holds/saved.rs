@@ -3,6 +3,8 @@
 //! A saved row stores why it was protected, and not until when: holds are prolonged by an outage and ended by
 //! `ttl.resume`. It is shown for as long as it is kept by that, and the worker removes it some time after.
 
+use std::cell::LazyCell;
+
 use super::in_force::InForce;
 use super::protection::Shield;
 use crate::base::time::{Micros, DAY};
@@ -94,11 +96,12 @@ impl Keeper {
     }
 }
 
-/// Visits the time and the data of each row that is kept for a table.
-pub fn visit(extension: Extension, root: Oid, mut visit: impl FnMut(Micros, Verbatim)) {
+/// Visits the time and the data of each row that is kept for a policy's table, and was in a table that `is_shown`.
+pub fn visit(extension: Extension, root: Oid, is_shown: impl Fn(Oid) -> bool, mut visit: impl FnMut(Micros, Verbatim)) {
     let (Some(store), keeper) = (extension.displaced, Keeper::of(extension, root)) else { return };
     store.scan(Keys::Only(root), |row| {
-        if let (true, Some(at), Some(data)) = (keeper.keeps(row), row.get(AT), row.get(VALUE)) {
+        let is_wanted = keeper.keeps(row) && row.get(LEAF).is_some_and(&is_shown);
+        if let (true, Some(at), Some(data)) = (is_wanted, row.get(AT), row.get(VALUE)) {
             visit(at, data);
         }
         Step::Next
@@ -107,9 +110,9 @@ pub fn visit(extension: Extension, root: Oid, mut visit: impl FnMut(Micros, Verb
 
 /// Removes rows that are no longer kept. Returns whether there may be more.
 pub(super) fn purge(extension: Extension, root: Oid) -> bool {
-    let (Some(store), keeper, mut removed) = (extension.displaced, Keeper::of(extension, root), 0) else {
-        return false;
-    };
+    let Some(store) = extension.displaced else { return false };
+    // The holds are read once the scan has its snapshot, so that none is missed that came with a row.
+    let (keeper, mut removed) = (LazyCell::new(|| Keeper::of(extension, root)), 0);
     // The index has them in order of expiry.
     store.scan(Keys::Only(root), |row| match keeper.keeps(row) {
         _ if removed == PURGED_AT_ONCE => Step::Stop,

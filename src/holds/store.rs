@@ -122,10 +122,6 @@ pub fn begin(extension: Extension, root: Oid, hold: &Hold) -> Error {
     let announcement = announcement(root, hold.cause, hold.rows, hold.left(uptime::now(), max_delay));
     let detail = format!("{}. {}", announcement.message, announcement.detail.as_deref().unwrap_or_default());
     history::record(extension, root, "hold", &detail, None);
-    // Plans that update such a table watch their rows while it is held.
-    if binding.is_some_and(|root| !root.policy.needs_write_trigger()) {
-        family::invalidate(root);
-    }
     commit::announce_roster();
     announcement
 }

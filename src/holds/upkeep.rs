@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::{clock, saved, store};
+use crate::base::error::Result;
 use crate::base::time::{Micros, MINUTE, NEVER, SECOND};
 use crate::catalog::{family, history, status, Binding, Extension};
 use crate::domain::hold::{self, Cause, Hold};
@@ -12,7 +13,7 @@ use crate::domain::options::Options;
 use crate::pg::lock::{self, Mode};
 use crate::pg::store::Store;
 use crate::pg::syscat::Class;
-use crate::pg::Oid;
+use crate::pg::{xact, Oid};
 use crate::shared::uptime;
 
 pub struct Outcome {
@@ -24,9 +25,30 @@ pub struct Outcome {
     pub trusts_clock: bool,
 }
 
-pub fn run(extension: Extension, was_cut_short: bool) -> Outcome {
+/// Each table takes two of the server's locks, until its transaction ends.
+const TABLES_AT_ONCE: usize = 16;
+
+/// Runs transactions of its own.
+pub fn run(was_cut_short: bool) -> Result<Outcome> {
     let mut outcome = Outcome { again_in: NEVER, was_thorough: false, trusts_clock: true };
-    let Some(holds) = extension.holds else { return outcome };
+    let tables = xact::run(|| {
+        let Some(extension) = Extension::get() else { return Ok(Vec::new()) };
+        extension.holds.inspect(|&holds| keep_clock(extension, holds, &mut outcome));
+        let keys = [extension.holds, extension.displaced].into_iter().flatten().flat_map(Store::keys);
+        Ok(Vec::from_iter(keys.map(Oid::to_u32).collect::<BTreeSet<u32>>()))
+    })?;
+    let purges = outcome.was_thorough || was_cut_short;
+    for roots in tables.chunks(TABLES_AT_ONCE) {
+        let keep = |extension| {
+            roots.iter().map(|&root| keep_table(extension, root.into(), purges, &mut outcome.trusts_clock)).min()
+        };
+        let again_in = xact::run(|| Ok(Extension::get().and_then(keep)))?;
+        outcome.again_in = outcome.again_in.min(again_in.unwrap_or(NEVER)).min(clock::HEARTBEAT);
+    }
+    Ok(outcome)
+}
+
+fn keep_clock(extension: Extension, holds: Store, outcome: &mut Outcome) {
     uptime::read();
     let (now, seen) = (uptime::now(), clock::last_seen(holds));
     let is_recent = |seen: &Moment| {
@@ -44,15 +66,6 @@ pub fn run(extension: Extension, was_cut_short: bool) -> Outcome {
             outcome.again_in = if has_policies { clock::HEARTBEAT } else { NEVER };
         }
     }
-
-    let tables: BTreeSet<u32> =
-        [Some(holds), extension.displaced].into_iter().flatten().flat_map(Store::keys).map(Oid::to_u32).collect();
-    for root in tables {
-        let again_in =
-            keep_table(extension, root.into(), outcome.was_thorough || was_cut_short, &mut outcome.trusts_clock);
-        outcome.again_in = outcome.again_in.min(again_in).min(clock::HEARTBEAT);
-    }
-    outcome
 }
 
 fn begin_for_clock(extension: Extension, holds: Store, now: Moment) {

@@ -33,9 +33,7 @@ impl Chores {
     /// Does what is due, and returns when there is more.
     pub fn run(&mut self) -> Micros {
         if self.upkeep_at <= clock::wall() {
-            let upkeep = xact::run(|| Ok(Extension::get().map(|extension| upkeep::run(extension, self.was_cut_short))));
-            self.upkeep_at = after(upkeep.map(|outcome| {
-                let Some(outcome) = outcome else { return NEVER };
+            self.upkeep_at = after(upkeep::run(self.was_cut_short).map(|outcome| {
                 (self.was_cut_short, self.trusts_clock) = (outcome.again_in == 0, outcome.trusts_clock);
                 self.compact_at = if outcome.was_thorough { 0 } else { self.compact_at };
                 outcome.again_in

@@ -8,25 +8,18 @@ use super::policies::Policies;
 use super::twin::target_of;
 use crate::pg::list;
 
-/// The target lists that assign to existing rows.
-unsafe fn assignments(query: &Query) -> impl Iterator<Item = *mut List> {
-    let actions = list::pointers::<pg_sys::MergeAction>(query.mergeActionList);
-    let merged =
-        actions.filter(|&action| (*action).commandType == CmdType::CMD_UPDATE).map(|action| (*action).targetList);
-    let updated = (query.commandType == CmdType::CMD_UPDATE).then_some(query.targetList);
-    let upserted = query.onConflict.as_ref().map(|conflict| conflict.onConflictSet);
-    merged.chain(updated).chain(upserted).filter(|list| !list.is_null())
+unsafe fn updates_rows(query: &Query) -> bool {
+    let mut actions = list::pointers::<pg_sys::MergeAction>(query.mergeActionList);
+    query.commandType == CmdType::CMD_UPDATE
+        || query.onConflict.as_ref().is_some_and(|conflict| !conflict.onConflictSet.is_null())
+        || actions.any(|action| (*action).commandType == CmdType::CMD_UPDATE)
 }
 
 /// To the statement, and to its top-level CTEs.
 pub(super) unsafe fn add<P: Policies>(top: *mut Query) {
     let ctes = list::pointers::<CommonTableExpr>((*top).cteList).map(|cte| (*cte).ctequery.cast::<Query>());
-    for query in ctes.chain([top]).filter(|&query| assignments(&*query).next().is_some()) {
-        let assigns = |column: i16| {
-            let mut entries = assignments(&*query).flat_map(|list| list::pointers::<pg_sys::TargetEntry>(list));
-            entries.any(|entry| (*entry).resno == column && !(*entry).resjunk)
-        };
-        let Some(function) = P::update_check((*target_of(query)).relid, &assigns) else { continue };
+    for query in ctes.chain([top]).filter(|&query| updates_rows(&*query)) {
+        let Some(function) = P::update_check((*target_of(query)).relid) else { continue };
         let arguments = list::of([pg_sys::makeNullConst(pg_sys::INTERNALOID, -1, Oid::INVALID).cast()]);
         let form = pg_sys::CoercionForm::COERCE_EXPLICIT_CALL;
         let check = pg_sys::palloc(size_of::<WithCheckOption>()).cast::<WithCheckOption>();

@@ -25,7 +25,7 @@ pub trait Policies {
     fn partitions_conflict_qual(table: Oid) -> Option<Oid>;
 
     /// For a statement that updates the table: the function for `function(NULL::internal)`, if it is to see each row.
-    fn update_check(table: Oid, assigns: &dyn Fn(i16) -> bool) -> Option<Oid>;
+    fn update_check(table: Oid) -> Option<Oid>;
 
     /// Whether a DELETE from this table has hidden rows to reach, there or in the tables under it.
     fn deletes_hidden_rows(table: Oid) -> bool;

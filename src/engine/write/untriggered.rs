@@ -85,7 +85,10 @@ pub(in crate::engine) unsafe fn inserted_table(query: *mut QueryDesc) -> Option<
     let node = list::node_as::<ModifyTableState>((*query).planstate, NodeTag::T_ModifyTableState)?;
     let target = &*node.resultRelInfo;
     let has_row = node.operation == CmdType::CMD_INSERT && (*(*query).estate).es_processed > 0;
-    (has_row && is_filled(target.ri_newTupleSlot)).then(|| ((*target.ri_RelationDesc).rd_id, target.ri_newTupleSlot))
+    // A virtual slot that has not been materialized may point into per-tuple memory that is gone by now.
+    let owns_row = |slot: &TupleTableSlot| u32::from(slot.tts_flags) & pg_sys::TTS_FLAG_SHOULDFREE != 0;
+    let slot = target.ri_newTupleSlot;
+    (has_row && is_filled(slot) && owns_row(&*slot)).then(|| ((*target.ri_RelationDesc).rd_id, slot))
 }
 
 /// The last row of an INSERT.

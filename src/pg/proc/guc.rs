@@ -76,6 +76,14 @@ pub fn get(name: &CStr) -> String {
     }
 }
 
+/// What RESET would make it.
+pub fn reset_value(name: &CStr) -> String {
+    // SAFETY: raises an error for an unknown setting, and otherwise returns null or a terminated string.
+    unsafe {
+        pg_sys::GetConfigOptionResetString(name.as_ptr()).as_ref().map_or_else(String::new, |value| text::from_c(value))
+    }
+}
+
 fn set(name: &CStr, value: &str, action: GucAction::Type) {
     scope::require_transaction();
     let (value, context, source) = (text::encode(value), pg_sys::GucContext::PGC_SUSET, GucSource::PGC_S_SESSION);

@@ -242,7 +242,7 @@ fn reuse_is_an_expiry_to_triggers_statistics_and_the_archive() {
 }
 
 #[test]
-fn a_key_stays_taken_under_a_hold_and_under_a_policy_that_does_not_hide() {
+fn a_key_stays_taken_under_a_policy_that_does_not_hide_and_not_under_a_hold() {
     let (_cluster, mut db) = start();
     db.run("CREATE TABLE t (id int PRIMARY KEY, expires_at timestamptz); INSERT INTO t VALUES (1, '2000-01-01')");
     db.run("SELECT ttl.expire_at('t', 'expires_at')");
@@ -251,8 +251,7 @@ fn a_key_stays_taken_under_a_hold_and_under_a_policy_that_does_not_hide() {
     db.run("SELECT ttl.disable('t'); SET ttl.hold_period = '10min'");
     hide(&mut db, "t");
     db.expect("SELECT id FROM t", "");
-    assert!(db.fails("INSERT INTO t VALUES (1)", "55000").hint().is_some());
-    db.run("INSERT INTO t VALUES (2); SELECT ttl.resume('t')");
-    db.run("INSERT INTO t VALUES (1)");
+    db.run("INSERT INTO t VALUES (1), (2)");
+    db.expect("SELECT data->>'id' FROM ttl.displaced", "1");
     db.expect("SELECT id FROM t ORDER BY id", "1,2");
 }

@@ -1,8 +1,8 @@
 //! A wrong clock, an old backup, and recovery to a target.
 
-use pg_ttl_tests::{Cluster, Conn};
+use pg_ttl_tests::{skipped, Cluster, Conn};
 
-use super::{await_pass, boot_with_clock, live_rows, set_clock, start_with_clock, PROBLEMS};
+use super::{await_pass, boot_with_clock, clock_reaches_workers, live_rows, set_clock, start_with_clock, PROBLEMS};
 use crate::operations::assert_mentions;
 
 fn hundred_rows(cluster: &Cluster) -> Conn {
@@ -15,6 +15,9 @@ fn hundred_rows(cluster: &Cluster) -> Conn {
 
 #[test]
 fn a_clock_that_steps_forward_and_back_loses_no_row() {
+    if !clock_reaches_workers() {
+        return skipped("PostgreSQL 16");
+    }
     let cluster = start_with_clock(&[]);
     let mut db = hundred_rows(&cluster);
     set_clock(&cluster, "+365d");
@@ -35,6 +38,9 @@ fn a_clock_that_steps_forward_and_back_loses_no_row() {
 
 #[test]
 fn an_old_backup_is_held_for_the_gap_and_a_recent_one_is_not() {
+    if !clock_reaches_workers() {
+        return skipped("PostgreSQL 16");
+    }
     let cluster = Cluster::start();
     hundred_rows(&cluster);
     let recent = cluster.base_backup(&[], &[]);

@@ -1,8 +1,8 @@
 //! A write that needs a protected row's key succeeds, and the row is saved.
 
-use pg_ttl_tests::{checked, Cluster, Conn};
+use pg_ttl_tests::{checked, skipped, Cluster, Conn};
 
-use super::{boot_with_clock, PAST};
+use super::{boot_with_clock, clock_reaches_workers, PAST};
 use crate::operations::{await_reaper, stored_rows};
 
 const SAVED: &str = "SELECT data->>'id' FROM ttl.displaced ORDER BY 1";
@@ -80,12 +80,17 @@ fn saved_rows_go_with_their_protection_or_a_day_after_a_correction() {
         "SELECT ttl.configure('t', keep_expired => '1 day'); INSERT INTO t VALUES (5, now()); INSERT INTO t VALUES (5)",
     );
     db.run("SELECT ttl.disable('t')");
+    let fifth = "SELECT count(*) FROM ttl.displaced WHERE data->>'id' = '5'";
+    db.expect(fifth, "1");
+    if !clock_reaches_workers() {
+        return skipped("PostgreSQL 16");
+    }
     // The day counts only while the server runs.
     cluster.stop("fast");
     boot_with_clock(&cluster, "+3d");
     let mut db = cluster.connect();
     await_reaper(&mut db);
-    db.expect("SELECT count(*) FROM ttl.displaced WHERE data->>'id' = '5'", "1");
+    db.expect(fifth, "1");
 }
 
 #[test]
@@ -104,4 +109,19 @@ fn a_write_fails_only_if_live_rows_would_change_and_protected_children_are_saved
     db.run("DELETE FROM t WHERE id = 3");
     db.expect(SAVED, "12,2");
     assert_eq!(stored_rows(&mut db, "SELECT id FROM c"), ["11"]);
+}
+
+#[test]
+fn a_saved_row_shows_the_owner_nothing_that_the_table_does_not() {
+    let cluster = Cluster::start();
+    let mut db = held(&cluster);
+    db.run(&format!(
+        "CREATE TABLE kid (secret text, PRIMARY KEY (id)) INHERITS (t); SELECT ttl.configure('t', keep_expired => '1 day');
+         INSERT INTO kid VALUES (9, {PAST}, 'x'); INSERT INTO kid VALUES (9); INSERT INTO t VALUES (1)"
+    ));
+    db.expect(SAVED, "1,9");
+    let mut owner = cluster.connect_as("postgres", "owner");
+    owner.expect(SAVED, "1");
+    db.run("ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY");
+    owner.expect(SAVED, "");
 }

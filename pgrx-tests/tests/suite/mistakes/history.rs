@@ -1,8 +1,8 @@
 //! `ttl.history`
 
-use pg_ttl_tests::Cluster;
+use pg_ttl_tests::{skipped, Cluster};
 
-use super::{boot_with_clock, live_rows, PAST};
+use super::{boot_with_clock, clock_reaches_workers, live_rows, PAST};
 use crate::operations::assert_mentions;
 
 #[test]
@@ -10,7 +10,7 @@ fn changes_and_counts_survive_a_crash_and_the_policy() {
     let cluster = Cluster::start();
     let mut db = cluster.connect();
     live_rows(&mut db, 0, ", hide_expired => true");
-    db.run("SELECT ttl.expire_at('t', 'at', 60); SELECT ttl.pause('t'); BEGIN; SELECT ttl.reset('t', 'expiration_offset'); ROLLBACK");
+    db.run("SELECT ttl.expire_at('t', 'at', 60); SELECT ttl.pause('t')");
     db.run("BEGIN; SELECT ttl.configure('t', batch_size => 77); ROLLBACK");
     db.run(&format!("INSERT INTO t SELECT generate_series(1, 500), {PAST}"));
     db.run("BEGIN; INSERT INTO t VALUES (1); SAVEPOINT s; SELECT ttl.reap('t'); ROLLBACK TO s; DELETE FROM t WHERE id = 2; COMMIT");
@@ -31,7 +31,17 @@ fn changes_and_counts_survive_a_crash_and_the_policy() {
     assert_mentions(&db.one("SELECT detail FROM ttl.history WHERE event = 'policy_changed'"), &[":60", "it was"]);
     assert!(cluster.log().contains("policy_changed on public.t") && !cluster.log().contains(":77"));
     cluster.connect_as("postgres", "guest").expect("TABLE ttl.history", "");
+}
 
+#[test]
+fn it_keeps_ninety_days() {
+    if !clock_reaches_workers() {
+        return skipped("PostgreSQL 16");
+    }
+    let cluster = Cluster::start();
+    live_rows(&mut cluster.connect(), 0, "");
+    cluster.connect().run("SELECT ttl.disable('t')");
+    cluster.connect().expect("SELECT count(*) FROM ttl.history", "2");
     cluster.stop("fast");
     boot_with_clock(&cluster, "+91d");
     cluster.connect().eventually("SELECT count(*) FROM ttl.history", "0");

@@ -10,7 +10,7 @@ mod updates;
 use std::fs;
 use std::path::PathBuf;
 
-use pg_ttl_tests::{checked, Cluster, Conn};
+use pg_ttl_tests::{checked, server_major, Cluster, Conn};
 
 const PROBLEMS: &str = "SELECT problem FROM ttl.check()";
 const PAST: &str = "now() - interval '1 hour'";
@@ -38,6 +38,11 @@ fn set_clock(cluster: &Cluster, offset: &str) {
     // The file is read at any time, so it is replaced in one step.
     fs::write(cluster.path().join("clock.new"), offset).unwrap();
     fs::rename(cluster.path().join("clock.new"), cluster.path().join("clock")).unwrap();
+}
+
+/// Before 16 the postmaster forks inside `select`, where libfaketime is switched off, so workers get the real time.
+fn clock_reaches_workers() -> bool {
+    server_major() >= 16
 }
 
 fn boot_with_clock(cluster: &Cluster, offset: &str) {

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use pg_ttl_tests::{eventually, heavy, Conn};
 
-use super::{boot_with_clock, set_clock, start_with_clock};
+use super::{boot_with_clock, clock_reaches_workers, set_clock, start_with_clock};
 use crate::operations::stored_rows;
 
 #[derive(Default)]
@@ -110,7 +110,7 @@ fn protected_rows_are_kept_or_saved_and_all_others_go() {
                 boot_with_clock(&cluster, &format!("+{days}d"));
                 db = cluster.connect();
             }
-            "clock" => {
+            "clock" if clock_reaches_workers() => {
                 days += 2;
                 set_clock(&cluster, &format!("+{days}d"));
                 model.protect_live();

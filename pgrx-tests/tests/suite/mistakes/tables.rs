@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use pg_ttl_tests::{server_major, skipped, timed, Cluster};
+use pg_ttl_tests::{heavy, server_major, skipped, timed, Cluster};
 
 use super::{await_pass, live_rows, PAST, PROBLEMS};
 use crate::operations::{assert_mentions, await_reaper, backdated, state_of};
@@ -131,4 +131,35 @@ fn a_partition_is_not_dropped_while_a_row_of_it_is_protected() {
     assert_eq!(db.stored("old"), 1);
     db.run("SELECT ttl.reset('t', 'keep_expired')");
     db.eventually("SELECT detail, deleted_rows FROM ttl.history WHERE event = 'partition_dropped'", "public.old|1");
+}
+
+#[test]
+fn a_hold_begins_when_its_transaction_commits() {
+    let _quiet = timed();
+    let cluster = Cluster::with(&["ttl.hold_period = '3s'", "max_prepared_transactions = 1"]);
+    let (mut db, mut migration) = (cluster.connect(), cluster.connect());
+    live_rows(&mut db, 1000, "");
+    db.run(&format!("CREATE TABLE old AS SELECT {PAST} AS at"));
+    db.run("BEGIN; UPDATE t SET at = at - interval '1 year'; PREPARE TRANSACTION 'late'");
+    migration.run("BEGIN; SELECT ttl.expire_at('old', 'at'); SELECT pg_sleep(3.2); COMMIT");
+    db.run("COMMIT PREPARED 'late'");
+    await_pass(&mut db);
+    assert_eq!([db.stored("old"), db.stored("t")], [1, 1000]);
+    db.eventually_stores("old", 0);
+    db.eventually_stores("t", 0);
+}
+
+#[test]
+fn many_held_tables_do_not_use_up_the_servers_locks() {
+    let _load = heavy();
+    let cluster = Cluster::with(&["max_locks_per_transaction = 10", "max_connections = 10", "autovacuum = off"]);
+    let mut db = cluster.connect();
+    db.run(
+        "DO $$ BEGIN FOR i IN 1..1000 LOOP
+             EXECUTE format('CREATE TABLE s%s AS SELECT now() AS at', i);
+             PERFORM ttl.expire_at(('s' || i)::regclass, 'at', use_index => false); COMMIT;
+         END LOOP; END $$",
+    );
+    await_reaper(&mut db);
+    assert!(!cluster.log().contains("out of shared memory"));
 }

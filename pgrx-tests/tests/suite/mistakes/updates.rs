@@ -139,3 +139,76 @@ fn the_first_rows_from_before_1971_are_held_until_they_are_accepted() {
     db.expect(&state_of("s"), "active");
     assert_eq!(db.stored("s"), 1);
 }
+
+#[test]
+fn rows_that_move_between_partitions_are_held_and_stay_so() {
+    let cluster = Cluster::start();
+    let mut db = cluster.connect();
+    for arguments in ["", ", hide_expired => true"] {
+        db.run(&format!(
+            "CREATE TABLE t (id int, at timestamptz, k int DEFAULT 0) PARTITION BY LIST (k);
+             CREATE TABLE t0 PARTITION OF t FOR VALUES IN (0); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
+             CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2);
+             SELECT ttl.expire_at('t', 'at'{arguments}); INSERT INTO t SELECT generate_series(1, 1000), now() + '1 day'"
+        ));
+        db.run("UPDATE t SET at = now() - interval '1 year', k = 1");
+        await_pass(&mut db);
+        assert_eq!(db.stored("t"), 1000);
+        db.run("BEGIN; SET LOCAL ttl.include_expired = on; UPDATE t SET k = 2 WHERE id <= 50; COMMIT");
+        await_pass(&mut db);
+        assert_eq!(db.stored("t"), 1000);
+        db.run("DROP TABLE t");
+    }
+}
+
+#[test]
+fn no_later_statement_takes_a_rows_protection_from_it() {
+    let cluster = Cluster::start();
+    let (mut db, mut other) = (cluster.connect(), cluster.connect());
+    let mistake = "UPDATE t SET at = at - interval '1 year'";
+    for after in [
+        "SAVEPOINT s; UPDATE t SET note = ''; RELEASE s",
+        "SAVEPOINT s; SELECT ttl.resume('t'); ROLLBACK TO s",
+        "COMMIT; BEGIN; SET LOCAL ttl.hold_period = 0; UPDATE t SET note = ''",
+    ] {
+        live_rows(&mut db, 1000, "");
+        db.run(&format!("BEGIN; {mistake}; {after}; COMMIT"));
+        await_pass(&mut db);
+        assert_eq!(db.stored("t"), 1000, "{after}");
+        db.run("DROP TABLE t");
+    }
+
+    live_rows(&mut db, 1000, "");
+    other.run(&format!("BEGIN; {mistake}"));
+    let waiting = cluster.connect().spawn("UPDATE t SET note = '' WHERE id <= 10");
+    waiting.await_blocked(&mut db);
+    other.run("COMMIT");
+    waiting.finish().1.unwrap();
+    await_pass(&mut db);
+    assert_eq!(db.stored("t"), 1000);
+}
+
+#[test]
+fn correcting_ancient_rows_to_times_that_have_passed_is_held_as_any_update() {
+    let cluster = Cluster::start();
+    let mut db = cluster.connect();
+    live_rows(&mut db, 0, "");
+    db.run("INSERT INTO t SELECT generate_series(1, 5000), '1970-01-21'");
+    db.run("UPDATE t SET at = '2000-01-01'");
+    await_pass(&mut db);
+    assert_eq!(db.stored("t"), 5000);
+    db.expect("SELECT pg_relation_size('ttl._holds') < 50000", "t");
+}
+
+#[test]
+fn an_insert_whose_last_row_is_changed_and_not_stored_reads_no_freed_memory() {
+    let cluster = Cluster::start();
+    cluster.connect().run(
+        "CREATE TABLE t (id int PRIMARY KEY, body text, at timestamptz) PARTITION BY HASH (id);
+         CREATE TABLE t0 PARTITION OF t FOR VALUES WITH (MODULUS 1, REMAINDER 0); INSERT INTO t VALUES (40000000);
+         CREATE FUNCTION pad() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.body = repeat('x', NEW.id); RETURN NEW; END $$;
+         CREATE TRIGGER pad BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION pad(); SELECT ttl.expire_at('t', 'at');
+         CREATE TABLE source (LIKE t); INSERT INTO source VALUES (1), (40000000)",
+    );
+    cluster.connect().expect("INSERT INTO t TABLE source ON CONFLICT DO NOTHING; SELECT count(*) FROM t", "2");
+}

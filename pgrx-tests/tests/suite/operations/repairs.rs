@@ -28,8 +28,10 @@ fn without_stamps_nothing_is_deleted_and_nothing_revealed() {
         await_reaper(&mut db);
         assert_eq!(db.stored("carts"), 1, "{damage}");
 
-        db.run("SELECT ttl.resume('carts')");
-        db.expect(&state_of("carts"), "active");
+        for state in ["held", "active"] {
+            db.run("SELECT ttl.resume('carts')");
+            db.expect(&state_of("carts"), state);
+        }
         db.expect("INSERT INTO carts VALUES (2, '2000-01-01') RETURNING _ts >= now()", "t");
         db.run("DELETE FROM carts");
         db.eventually_stores("carts", 0);

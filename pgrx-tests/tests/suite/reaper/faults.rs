@@ -126,6 +126,8 @@ fn no_live_row_is_lost_no_expired_row_is_left_and_each_is_archived_once() {
         db.expect(&wrong, "");
         let expired = db.number(&format!("SELECT count(*) FROM {table}_gone"));
         assert!(expired > faults as f64, "{expired}");
+        let counted = format!("SELECT sum(deleted_rows) FROM ttl.history WHERE table_name = '{table}'::regclass");
+        assert_eq!(db.number(&counted), expired);
         println!("{table}: {expired} rows expired over {faults} faults");
     }
 }

@@ -95,7 +95,10 @@ fn observe(db: &mut Conn) -> Answers {
     let mut queries = vec![
         format!("SELECT {POLICY_COLUMNS} FROM ttl.policies ORDER BY table_name::text"),
         format!("SELECT {POLICY_COLUMNS} FROM my_policies ORDER BY table_name::text"),
-        "SELECT table_name, deleted_rows, oldest_overdue > '1 day' FROM my_stats ORDER BY table_name::text".into(),
+        // A protected row is no longer overdue.
+        "SELECT table_name, deleted_rows, oldest_overdue > '1 day' OR state IN ('held', 'creating')
+         FROM my_stats JOIN my_policies USING (table_name) ORDER BY table_name::text"
+            .into(),
         "SELECT count(DISTINCT table_name), sum(rows) FROM ttl.deletion_delays".into(),
         "SELECT count(*) FROM ttl.operations WHERE state = 'failed'".into(),
         "SELECT count(*) FROM ttl.workers WHERE role = 'launcher'".into(),
