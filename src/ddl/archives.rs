@@ -79,9 +79,7 @@ pub fn follow_columns(extension: Extension, changes: &[ColumnChange]) -> Result<
             match &change.old_name {
                 // Routes go by name, and inheritance children may have columns of the same name.
                 Some(old) if family::members(root).into_iter().any(|member| Column::named(member, old).is_some()) => {
-                    if name_now(change).is_some() {
-                        return Err(shared_name(root, old));
-                    }
+                    name_now(change).map_or(Ok(()), |_| Err(shared_name(root, old)))?
                 }
                 Some(old) => edit(extension, root, |policy| {
                     policy.archive_columns.follow_column(

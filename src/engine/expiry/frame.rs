@@ -178,11 +178,12 @@ pub fn looks_for_new_children() -> bool {
 pub fn note_action(table: Oid, command: Option<CommandId>) {
     let Stack { frames, checked, .. } = &mut *STACK.borrow_mut();
     let searches = frames.iter_mut().filter_map(|frame| frame.new_children.as_mut());
-    let noted = searches.map(|search| {
+    let mut innermost = None;
+    for search in searches {
         search.changed.get_or_insert(table);
-        search
-    });
-    let Some(innermost) = noted.reduce(|_, inner| inner) else { return };
+        innermost = Some(search);
+    }
+    let Some(innermost) = innermost else { return };
     let may_be_unchecked = |command: CommandId| {
         let next = checked.get(checked.partition_point(|commands| commands.end <= command));
         command <= innermost.last_command && !next.is_some_and(|commands| commands.contains(&command))

@@ -105,7 +105,10 @@ to_sql! {
     i64: pg_sys::INT8OID | pg_sys::TIMESTAMPTZOID => |&value| value.into();
     u64: pg_sys::INT8OID => |&value| i64::try_from(value).unwrap_or(i64::MAX).into();
     Oid: pg_sys::OIDOID | pg_sys::REGCLASSOID => |&value| value.into();
-    Verbatim: pg_sys::TEXTOID => |value| unsafe { pg_sys::cstring_to_text(value.0.as_ptr()) }.into();
+    Verbatim: pg_sys::TEXTOID => |value| {
+        // SAFETY: takes a terminated string.
+        unsafe { pg_sys::cstring_to_text(value.0.as_ptr()) }.into()
+    };
     &str: pg_sys::TEXTOID => |value| text_value(value);
     String: pg_sys::TEXTOID => |value| text_value(value);
     Span: pg_sys::INTERVALOID => |&value| interval(value);
