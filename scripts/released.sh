@@ -17,6 +17,12 @@ copy_server "$server"
 library=$("$server$BINDIR/pg_config" --pkglibdir)/pg_ttl.so
 extension=$("$server$BINDIR/pg_config" --sharedir)/extension
 
+# conda's builds have their paths patched in, so a copy goes on using the original's files.
+if [[ $library != "$server"/* && ${1:-} != --in-place ]]; then
+    echo "This server cannot be copied. Give pg_ttl $release another with --in-place, and set PG_TTL_RELEASED_BINDIR." >&2
+    exit
+fi
+
 if [ ! -e "$library" ]; then
     sources=$WORK/pg_ttl-$commit
     mkdir -p "$sources"

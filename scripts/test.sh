@@ -46,7 +46,7 @@ if [ $# = 0 ]; then
         --pgdata "$results/pgrx" "${run_as[@]}" | tee -a "$results/output"
 fi
 
-PG_TTL_RELEASED_BINDIR=$(scripts/released.sh)
+PG_TTL_RELEASED_BINDIR=${PG_TTL_RELEASED_BINDIR:-$(scripts/released.sh)}
 export PG_TTL_RELEASED_BINDIR
 stage_extension dev
 # Most tests spend their time waiting for a server.
