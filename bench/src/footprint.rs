@@ -67,7 +67,7 @@ fn small_tables(db: &mut Conn, count: u64, policy: &str) {
     );
 }
 
-fn private_megabytes(pid: &str) -> Option<f64> {
+pub fn private_megabytes(pid: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status
         .lines()
@@ -158,7 +158,7 @@ pub fn views(_: &Path) {
 }
 
 /// CPU seconds of the postmaster and of all its children, ended or not.
-fn cpu_seconds(cluster: &Cluster) -> f64 {
+pub fn cpu_seconds(cluster: &Cluster) -> f64 {
     let postmaster =
         fs::read_to_string(cluster.data_dir().join("postmaster.pid")).unwrap().lines().next().unwrap().to_owned();
     let ticks = fs::read_dir("/proc").unwrap().filter_map(|entry| {

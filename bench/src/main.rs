@@ -8,13 +8,14 @@ mod footprint;
 mod latency;
 mod measure;
 mod reads;
+mod trouble;
 mod writes;
 
 use std::path::{Path, PathBuf};
 
 type Section = fn(&Path);
 
-const SECTIONS: [(&str, Section); 13] = [
+const SECTIONS: [(&str, Section); 14] = [
     ("drain", drain::plain),
     ("work", drain::with_more_work),
     ("untuned", drain::untuned),
@@ -22,6 +23,7 @@ const SECTIONS: [(&str, Section); 13] = [
     ("mongodb", drain::mongodb),
     ("delay", latency::expiry_to_deletion),
     ("foreground", latency::foreground),
+    ("trouble", trouble::all),
     ("reads", reads::all),
     ("writes", writes::all),
     ("instructions", footprint::instructions),

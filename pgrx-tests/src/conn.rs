@@ -131,6 +131,10 @@ impl Pending {
         &self.pid
     }
 
+    pub fn is_finished(&self) -> bool {
+        self.thread.is_finished()
+    }
+
     /// Polls until the statement waits for a lock.
     #[track_caller]
     pub fn await_blocked(&self, observer: &mut Conn) {

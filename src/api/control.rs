@@ -83,7 +83,6 @@ fn reap(call: &Call) -> Result<u64> {
     let started_at = clock::wall();
     let progress = Cell::new(ReapProgress { started_at, failed: true, ..ReapProgress::default() });
     let publish = || table::update(root, |entry| entry.reap = progress.get());
-    // This may fail with the entry locked, so it comes before the guard.
     publish();
     let _finish = Finally(|| {
         table::update_existing(root, |entry| entry.reap = ReapProgress { finished_at: clock::wall(), ..progress.get() })
@@ -128,9 +127,7 @@ fn reset_stats(call: &Call) -> Result<()> {
             .collect(),
     };
     for root in roots {
-        table::update_existing(root, |entry| {
-            (entry.counters, entry.last_error) = (Counters::default(), FixedText::new(""))
-        });
+        table::update(root, |entry| (entry.counters, entry.last_error) = (Counters::default(), FixedText::new("")));
     }
     Ok(())
 }

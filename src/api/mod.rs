@@ -6,6 +6,7 @@ mod durations;
 mod inspect;
 mod options;
 mod policies;
+mod problems;
 mod records;
 mod rows;
 mod views;

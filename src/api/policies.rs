@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::problems::{self, Problem};
 use crate::base::error::Result;
 use crate::base::time::{Span, SECOND};
 use crate::catalog::{archive, health, status, Binding, Extension};
@@ -116,6 +117,9 @@ fn problems_of(call: &Call) -> Result<()> {
         if let Some((problem, fix)) = reason.problem(&text::literal(&syscat::quoted_name(table))) {
             result.push(&[("problem", &problem), ("detail", &reason.text()), ("fix", &fix)]);
         }
+    }
+    for Problem { name, detail, fix } in root.iter().flat_map(|root| problems::of(root)) {
+        result.push(&[("problem", &name), ("detail", &detail), ("fix", &fix)]);
     }
     // An archive that is missing is the reason above.
     let Some((root, Ok(Some(archive)))) = root.as_ref().map(|root| (root, archive::resolve(&root.policy.options)))

@@ -1,19 +1,23 @@
 //! The functions behind the views of statistics, operations and workers. Each answers for one table, and only to a role that may see it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::policies::{may_see, visible_table};
 use crate::base::error::Result;
 use crate::base::time::{Span, NEVER};
 use crate::catalog::{family, status, Binding, Extension};
+use crate::domain::course::RANGE;
 use crate::domain::status::{Action, Operation};
 use crate::engine::now;
-use crate::expire::survey::{self, Earliest};
+use crate::expire::survey;
 use crate::expire::Judge;
 use crate::pg::fmgr::{sql_functions, Call, Rows};
-use crate::pg::{identity, session, sql, Oid};
+use crate::pg::heap::BlockReader;
+use crate::pg::table::Table;
+use crate::pg::{clock, identity, session, sql, Oid};
 use crate::settings;
-use crate::shared::wakeup::Wakeup;
+use crate::shared::slot::Role;
 use crate::shared::{self, slot, table};
 
 fn stats_of(call: &Call) -> Result<()> {
@@ -25,7 +29,10 @@ fn stats_of(call: &Call) -> Result<()> {
         ("deleted_rows", &delays.total()),
         (
             "blocked_rows",
-            &family::members(root).into_iter().map(|member| table::get(member).progress.blocked_rows).sum::<u64>(),
+            &family::members(root)
+                .into_iter()
+                .map(|member| table::get(member).progress.course.blocked_rows())
+                .sum::<u64>(),
         ),
         ("delay_p50", &delays.quantile(0.5).map(Span::of)),
         ("delay_p99", &delays.quantile(0.99).map(Span::of)),
@@ -40,32 +47,24 @@ fn stats_of(call: &Call) -> Result<()> {
     Ok(())
 }
 
-/// It looks in the table unless the reaper has seen all of it and nothing is due, so it needs no living reaper.
+/// Every time is read from a row. Where a table can only be sampled, the reaper's notes suggest more blocks to read.
 fn oldest_overdue(call: &Call) -> Result<Option<Span>> {
     let Some(Ok(Some(root))) = visible_table(call)?.map(Binding::own) else { return Ok(None) };
-    let (now, revision) = (now::statement(), status::load(root.extension, root.table).revision);
-    let mut oldest = NEVER;
+    let (now, mut oldest) = (now::statement(), NEVER);
     for leaf in Binding::leaves(&family::attached_members(root.table))? {
-        let progress = Some(table::get(leaf.table).progress).filter(|progress| {
-            (progress.basis.revision, progress.basis.clock_steps) == (revision, shared::uptime::steps())
-                && progress.schedule.has_begun()
-        });
-        let untouched = |progress: &table::Progress| {
-            !progress.in_pass && !Wakeup::Table(session::database(), leaf.table).has_fired(progress.mark)
-        };
-        let known = progress.map_or(NEVER, |progress| progress.oldest);
-        if known > now
-            && settings::REAPER_ENABLED.get()
-            && progress.is_some_and(|progress| progress.schedule.is_current() && untouched(&progress))
-        {
-            continue;
-        }
         let judge = Judge::new(&leaf, now);
-        oldest = oldest.min(match survey::earliest(&leaf, judge.after_grace(0), |row| judge.due(row)) {
-            Some(Earliest { time, is_exact: true }) => time,
-            Some(Earliest { time, is_exact: false }) => time.min(known),
-            None => known,
-        });
+        let Some(earliest) = survey::earliest(&leaf, judge.after_grace(0), |row| judge.due(row)) else {
+            return Ok(None);
+        };
+        oldest = oldest.min(earliest.time);
+        if !earliest.is_exact {
+            let leads: BTreeSet<u32> = table::get(leaf.table).progress.course.leads().collect();
+            Table::glance(leaf.table, |table| {
+                let mut reader = BlockReader::new(table);
+                let blocks = leads.into_iter().flat_map(|block| block..block.saturating_add(RANGE));
+                blocks.for_each(|block| reader.visit(block, |row| oldest = oldest.min(judge.due(row))));
+            });
+        }
     }
     Ok(Some(Span::of(now.saturating_sub(oldest).max(0))))
 }
@@ -146,15 +145,15 @@ fn workers(call: &Call) -> Result<()> {
             (process.pid.load(SeqCst), Some(process.database()).filter(|&oid| oid != Oid::INVALID), process.table());
         if pid != 0 && (identity::is_monitor() || database == Some(session::database()) && table.is_some_and(may_see)) {
             let role =
-                database.map_or("launcher", |_| if process.is_builder.load(SeqCst) { "builder" } else { "worker" });
+                database.map_or("launcher", |_| if process.role() == Role::Worker { "worker" } else { "builder" });
             result.push(&[
                 ("pid", &pid),
                 ("role", &role),
                 ("database_oid", &database),
                 ("activity", &process.activity_name()),
                 ("table_oid", &table),
-                ("started_at", &process.started_at.load(SeqCst)),
-                ("heartbeat", &process.heartbeat.load(SeqCst)),
+                ("started_at", &clock::wall_at(process.started_at.load(SeqCst))),
+                ("heartbeat", &clock::wall_at(process.heartbeat.load(SeqCst))),
             ]);
         }
     }

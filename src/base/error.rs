@@ -22,6 +22,7 @@ impl Code {
     pub const NO_SUCH_TABLE: Self = Self(*b"42P01");
     pub const WRONG_STATE: Self = Self(*b"55000");
     pub const LOCKED: Self = Self(*b"55P03");
+    pub const CANCELLED: Self = Self(*b"57014");
     pub const INTERNAL: Self = Self(*b"XX000");
 
     /// Whether the error says nothing about the rows, so that trying fewer of them would not help.

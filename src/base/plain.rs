@@ -29,7 +29,7 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(bool, u8, u32, u64, i64, AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicI32, AtomicI64);
+numbers!(bool, u8, u32, u64, i64, f64, AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicI32, AtomicI64);
 
 // SAFETY: an array holds nothing but its elements.
 unsafe impl<T: Plain, const N: usize> Plain for [T; N] {}
@@ -39,7 +39,26 @@ pub fn zeroed<T: Plain>() -> T {
     unsafe { std::mem::zeroed() }
 }
 
-/// FixedText cut to fit in `N` bytes.
+/// An `Option` of which all zeroes is None.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Maybe<T>(bool, T);
+
+// SAFETY: both fields are plain.
+unsafe impl<T: Plain> Plain for Maybe<T> {}
+
+impl<T> Maybe<T> {
+    pub fn get(self) -> Option<T> {
+        self.0.then_some(self.1)
+    }
+}
+
+impl<T: Default> From<Option<T>> for Maybe<T> {
+    fn from(value: Option<T>) -> Self {
+        Self(value.is_some(), value.unwrap_or_default())
+    }
+}
+
+/// Text cut to fit in `N` bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FixedText<const N: usize>([u8; N]);
 

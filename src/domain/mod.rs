@@ -1,6 +1,7 @@
 //! What TTL means, with no PostgreSQL in it. Time is an argument.
 
 pub mod archive;
+pub mod course;
 pub mod duration;
 pub mod histogram;
 pub mod hold;
@@ -11,9 +12,7 @@ pub mod moment;
 pub mod options;
 pub mod pacing;
 pub mod policy;
-pub mod retry;
 pub mod rule;
-pub mod schedule;
 pub mod state;
 pub mod status;
 pub mod tools;

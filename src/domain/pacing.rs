@@ -1,5 +1,6 @@
 //! How fast the reaper may go: fixed caps, spare capacity and the size of a batch.
 
+use crate::base::plain::plain;
 use crate::base::time::{Micros, MILLISECOND, SECOND};
 
 /// What a batch should cost on an idle server.
@@ -93,8 +94,9 @@ fn ramp(value: f64, from: f64, to: f64) -> f64 {
 impl Pace {
     pub const FULL: Self = Self { duty: 1.0, limit: None };
 
-    /// `lateness` is the oldest overdue row's age as a share of `max_delay`.
-    pub fn under(load: Load, lateness: f64) -> Self {
+    /// `lateness` is the oldest overdue row's age as a share of `max_delay`. `needed` is the duty that keeps the backlog
+    /// from growing.
+    pub fn under(load: Load, lateness: f64, needed: f64) -> Self {
         let spare = |used: f64, from, to| LEAST_DUTY.powf(ramp(used, from, to));
         let (duty, limit) = [
             (spare(load.cpu, 0.5, 0.9), Limit::BusyBackends),
@@ -104,7 +106,7 @@ impl Pace {
         .into_iter()
         .min_by(|a, b| a.0.total_cmp(&b.0))
         .expect("three candidates");
-        let duty = duty.max(ramp(lateness, 0.5, 0.9));
+        let duty = duty.max(ramp(lateness, 0.5, 0.9)).max(needed.min(1.0));
         Self { duty, limit: (duty < 1.0).then_some(limit) }
     }
 
@@ -136,6 +138,17 @@ pub struct Budget {
     pub time: Micros,
     pub rows: usize,
     pub wal_bytes: f64,
+    /// The server's load gives a reason to yield.
+    pub is_contended: bool,
+}
+
+/// A table's reasons not to yield.
+#[derive(Clone, Copy)]
+pub struct Urgency {
+    /// How long ago its oldest row became due.
+    pub late_by: Micros,
+    /// What it takes to keep up.
+    pub duty: f64,
 }
 
 /// What one batch has used.
@@ -153,23 +166,70 @@ pub struct RowCost {
     micros: f64,
     wal_bytes: f64,
     /// The largest batch that has gone well. Nothing is known about triggers before they run, so it starts at none.
-    proven: usize,
+    proven: u64,
+    /// What the cheapest batch took. That much may be due to a statement trigger, however few the rows.
+    least: Micros,
 }
+
+plain!(RowCost { micros, wal_bytes, proven, least });
 
 impl RowCost {
     pub fn observe(&mut self, rows: usize, cost: Micros, wal_bytes: u64) {
         if rows > 0 {
             self.micros = cost as f64 / rows as f64;
             self.wal_bytes = wal_bytes as f64 / rows as f64;
-            self.proven = self.proven.max(rows);
+            self.least = if self.proven == 0 { cost } else { self.least.min(cost) };
+            self.proven = self.proven.max(rows as u64);
         }
     }
 
     /// The rows that fit in `time` and in `wal_bytes`, or before anything is known, `first`.
     pub fn batch(&self, time: Micros, wal_bytes: f64, first: usize) -> usize {
+        let time = time.max((2 * self.least).min(5 * BATCH_TIME));
         let fit = (time as f64 / self.micros).min(wal_bytes / self.wal_bytes);
-        (fit as usize).min(first.max(self.proven * 8)).max(1)
+        (fit as usize).min(first.max(self.proven as usize * 8)).max(1)
     }
+}
+
+/// How fast a table's rows expire, and what deleting them takes. It is measured while a pass is slow to finish, by a
+/// sample of the rows that have expired since that began.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Inflow {
+    /// These are sums in which older terms count for less.
+    expired: f64,
+    window: f64,
+    deleted: f64,
+    effort: f64,
+    sampled_at: Micros,
+}
+
+plain!(Inflow { expired, window, deleted, effort, sampled_at });
+
+impl Inflow {
+    pub fn is_sample_due(&self, pass_began: Micros, now: Micros) -> bool {
+        now - self.sampled_at.max(pass_began) >= SECOND
+    }
+
+    pub fn observe_sample(&mut self, expired: f64, window: Micros, now: Micros) {
+        let keep = (-((now - self.sampled_at) as f64) / (10 * SECOND) as f64).exp();
+        (self.expired, self.window) = (self.expired * keep + expired, self.window * keep + window as f64);
+        self.sampled_at = now;
+    }
+
+    pub fn observe_step(&mut self, deleted: usize, effort: Micros) {
+        (self.deleted, self.effort) = (self.deleted * 0.95 + deleted as f64, self.effort * 0.95 + effort as f64);
+    }
+
+    /// The duty that deletes rows twice as fast as they expire, so that a backlog also shrinks.
+    pub fn needed_duty(&self) -> f64 {
+        2.0 * self.expired / self.window.max(1.0) * self.effort / self.deleted.max(1.0)
+    }
+}
+
+/// The duty that queries have earned by passing over this many hidden rows. That is load which only deleting can end, so
+/// the reaper may take five times what they spend on it, at about 0.1 µs a row.
+pub fn duty_for_readers(hidden_rows: u64, elapsed: Micros) -> f64 {
+    0.5 * hidden_rows as f64 / elapsed.max(1) as f64
 }
 
 #[cfg(test)]
@@ -180,7 +240,7 @@ mod tests {
     fn simulate(row_cost: Micros, rate: i64, load: Load, lateness: f64) -> (f64, Micros) {
         let (mut now, mut ready_at, mut rows, mut longest, mut cost) = (0, 0, 0, 0, RowCost::default());
         while now < 10 * SECOND {
-            let pace = Pace::under(load, lateness);
+            let pace = Pace::under(load, lateness, 0.0);
             let batch = cost.batch(pace.batch_time(), f64::INFINITY, 1).min(pace.max_rows());
             let batch = batch.min(per_batch(rate) as usize).max(1);
             let took = 100 + batch as Micros * row_cost;
@@ -212,13 +272,23 @@ mod tests {
     }
 
     #[test]
+    fn a_fixed_cost_does_not_shrink_batches_to_one_row() {
+        let mut cost = RowCost::default();
+        for _ in 0..30 {
+            let rows = cost.batch(BATCH_TIME, f64::INFINITY, 1);
+            cost.observe(rows, 2 * BATCH_TIME + 10 * rows as Micros, 0);
+        }
+        assert!((5_000..=10_100).contains(&cost.batch(BATCH_TIME, f64::INFINITY, 1)));
+    }
+
+    #[test]
     fn it_yields_to_each_kind_of_load_until_rows_are_late() {
         let (idle, _) = simulate(1, 0, Load::default(), 0.0);
         let lagging = Load { replica_lag: 2.0, ..Load::default() };
         let writing = Load { wal: 1.0, ..Load::default() };
         for (load, limit) in [(SATURATED, Limit::BusyBackends), (lagging, Limit::ReplicaLag), (writing, Limit::WalRate)]
         {
-            assert_eq!(Pace::under(load, 0.0).limit, Some(limit));
+            assert_eq!(Pace::under(load, 0.0, 0.0).limit, Some(limit));
             let [early, nearing, late] = [0.4, 0.7, 0.95].map(|lateness| simulate(1, 0, load, lateness).0);
             assert!(early > 0.0 && early < idle * 0.011, "{early} against {idle}");
             assert!(nearing > idle * 0.4 && nearing < idle * 0.6);
@@ -232,6 +302,6 @@ mod tests {
         busy.observe(0.0, -2 * BATCH_TIME);
         assert!(busy.observe(1.2, 0) > 1.0);
         let cpu = (1..=20).map(|step| busy.observe(0.0, step * 100 * MILLISECOND)).last().unwrap();
-        assert_eq!(Pace::under(Load { cpu, ..Load::default() }, 0.0), Pace::FULL);
+        assert_eq!(Pace::under(Load { cpu, ..Load::default() }, 0.0, 0.0), Pace::FULL);
     }
 }

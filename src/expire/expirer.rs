@@ -10,14 +10,16 @@ use crate::catalog::{archive, history, Binding};
 use crate::engine::expiry::delete::{self, Fate};
 use crate::engine::expiry::{self, owner, Outcome, Reached};
 use crate::engine::now;
+use crate::pg::error::OrRaise;
 use crate::pg::global::Global;
 use crate::pg::lock::Mode;
 use crate::pg::sql::RowSet;
 use crate::pg::syscat::{self, Class};
 use crate::pg::table::Table;
 use crate::pg::tuple::Version;
-use crate::pg::{clock, identity, messages, session, xact, Oid};
+use crate::pg::{clock, error, identity, messages, session, Oid};
 use crate::shared;
+use crate::shared::commit::Audience;
 use crate::shared::table::Counters;
 
 pub(super) static UNASKED: Global<Cell<bool>> = Global::new(Cell::new(false));
@@ -28,21 +30,28 @@ pub fn is_unasked() -> bool {
     UNASKED.get()
 }
 
-#[derive(Default)]
-pub struct Tally {
-    pub deleted: u64,
-    /// Rows that could not be deleted, and why the first could not.
-    pub refused: u64,
-    pub cause: Option<String>,
+/// For the reaper.
+pub fn unasked<R>(work: impl FnOnce() -> R) -> R {
+    UNASKED.during(true, work)
 }
 
-impl Tally {
-    fn refuse(&mut self, rows: u64, cause: &str) {
-        self.refused += rows;
-        if rows > 0 {
-            self.cause.get_or_insert_with(|| cause.to_owned());
-        }
-    }
+/// Deletes the rows that nobody has changed or locked since they were found, as one statement would: no table's foreign keys
+/// are checked before all the rows are gone. Those of each table are next to each other.
+pub fn together(victims: &[Victim], spares_new_children: bool) -> Result<Vec<Fate>> {
+    let Some(first) = victims.first().map(|victim| victim.version().table()) else { return Ok(Vec::new()) };
+    let (own, others) = victims.split_at(victims.partition_point(|victim| victim.version().table() == first));
+    let expire = |table: &Table| {
+        let (binding, mut later) = (Binding::require(first)?, Vec::new());
+        let meanwhile = || later = together(others, spares_new_children).or_raise();
+        let outcome = Expirer::prepare(table, &binding)?.run_with(own, false, spares_new_children, meanwhile);
+        refuse_new_child(&binding, outcome).map(|mut fates| {
+            fates.append(&mut later);
+            fates
+        })
+    };
+    error::check_stack();
+    Table::open(first, Mode::RowExclusive, expire)
+        .unwrap_or_else(|| Err(Error::new(Code::NO_SUCH_TABLE, "the table is gone")))
 }
 
 /// A table made ready for deleting from. What would fail for every row alike fails in `prepare`.
@@ -78,58 +87,48 @@ impl<'a> Expirer<'a> {
         self.owner.is_some()
     }
 
-    /// For the reaper: deletes the rows that nobody has changed or locked since they were found.
-    pub fn expire(&self, victims: &[Victim]) -> Vec<Fate> {
-        UNASKED.during(true, || self.run(victims, false, false).result)
+    pub(super) fn run(&self, victims: &[Victim], wait: bool, look_for_new_children: bool) -> Outcome<Vec<Fate>> {
+        self.run_with(victims, wait, look_for_new_children, || {})
     }
 
-    /// The same, halving a batch that fails until the rows at fault stand alone.
-    pub fn expire_all_that_can_go(
+    /// `meanwhile` runs once the rows are gone, before their AFTER triggers.
+    fn run_with(
         &self,
         victims: &[Victim],
-        spares_new_children: bool,
-        tally: &mut Tally,
-    ) -> Result<()> {
-        let expire = || refuse_new_child(self.binding, self.run(victims, false, spares_new_children));
-        match if self.runs_user_code() { xact::attempt(expire) } else { expire() } {
-            Ok(fates) => {
-                let count = |wanted| fates.iter().filter(|&&fate| fate == wanted).count() as u64;
-                tally.deleted += count(Fate::Done);
-                tally.refuse(count(Fate::Spared), "a BEFORE DELETE trigger returned NULL or changed the row");
-            }
-            Err(failure) if failure.code.ends_the_transaction() => return Err(failure),
-            Err(failure) if victims.len() == 1 => tally.refuse(1, &failure.message),
-            Err(_) => {
-                for half in victims.chunks(victims.len().div_ceil(2)) {
-                    self.expire_all_that_can_go(half, spares_new_children, tally)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn run(&self, victims: &[Victim], wait: bool, look_for_new_children: bool) -> Outcome<Vec<Fate>> {
+        wait: bool,
+        look_for_new_children: bool,
+        meanwhile: impl FnOnce(),
+    ) -> Outcome<Vec<Fate>> {
         if victims.is_empty() {
             return Outcome { result: Vec::new(), reached: Reached::default() };
         }
-        let (started, wal) = (clock::wall(), session::wal_written());
+        let used = || (clock::steady(), session::wal_written());
+        let (mut started, mut wal) = used();
+        // What other tables' rows cost is counted under their own policies.
+        let meanwhile = || {
+            let before = used();
+            meanwhile();
+            (started, wal) = (started + (clock::steady() - before.0), wal + (session::wal_written() - before.1));
+        };
         let versions: Vec<Version> = victims.iter().map(Victim::version).collect();
         self.bracket("begin");
         let outcome = match self.owner {
             None => {
-                Outcome { result: delete::without_triggers(self.table, &versions, wait), reached: Reached::default() }
+                let result = delete::without_triggers(self.table, &versions, wait);
+                meanwhile();
+                Outcome { result, reached: Reached::default() }
             }
             Some(owner) => expiry::as_owner(owner, self.binding.table, look_for_new_children, || {
-                self.run_user_code(&versions, wait)
+                self.run_user_code(&versions, wait, meanwhile)
             }),
         };
         self.bracket("end");
 
-        let (finished, now) = (clock::wall(), now::wall());
+        let now = now::wall();
         let mut counters = Counters {
             wal_bytes: session::wal_written() - wal,
-            busy_time: finished - started,
-            last_run: finished,
+            busy_time: clock::steady() - started,
+            last_run: clock::wall(),
             ..Counters::default()
         };
         for (victim, _) in victims.iter().zip(&outcome.result).filter(|(_, &fate)| fate == Fate::Done) {
@@ -139,12 +138,14 @@ impl<'a> Expirer<'a> {
         outcome
     }
 
-    fn run_user_code(&self, versions: &[Version], wait: bool) -> Vec<Fate> {
+    fn run_user_code(&self, versions: &[Version], wait: bool, meanwhile: impl FnOnce()) -> Vec<Fate> {
         let delete = |deleted: Option<&RowSet>| {
-            let through = |target: &Table| delete::with_triggers(self.table, target, versions, wait, deleted);
-            self.root
-                .and_then(|root| Table::open(root, Mode::RowExclusive, through))
-                .unwrap_or_else(|| through(self.table))
+            let through =
+                |target: &Table| delete::with_triggers(self.table, target, versions, wait, deleted, meanwhile);
+            match self.root {
+                Some(root) => Table::open(root, Mode::RowExclusive, through).expect("`prepare` has locked it"),
+                None => through(self.table),
+            }
         };
         let Some(statement) = &self.archive else { return delete(None) };
         RowSet::with(self.table, archive::ROWS, |deleted| {
@@ -169,15 +170,11 @@ impl<'a> Expirer<'a> {
 
 /// Counts deleted rows and announces them, both at commit.
 pub fn record(binding: &Binding, counters: &Counters) {
-    shared::commit::count(binding.root, counters);
+    let channel = binding.policy.options.notify_channel.as_ref();
+    let audience =
+        channel.map(|channel| Audience { channel: channel.clone(), table: syscat::quoted_name(binding.root) });
+    shared::commit::count(binding.root, counters, audience);
     history::count_at_commit();
-    let rows = counters.delays.total();
-    if let Some(channel) = binding.policy.options.notify_channel.as_ref().filter(|_| rows > 0) {
-        // The time also keeps the server from folding equal messages of one transaction into one.
-        let message =
-            json!({"table": syscat::quoted_name(binding.root), "rows": rows, "at": clock::to_text(counters.last_run)});
-        messages::notify(channel, &message.to_string());
-    }
 }
 
 /// A child's triggers may have been written by its own owner or by its parent's. They run as the one of the two whose
@@ -224,18 +221,4 @@ pub(super) fn refuse_new_child(binding: &Binding, outcome: Outcome<Vec<Fate>>) -
     )
     .detail("The expired row is in the way of this write, and removing it would take the new one with it.")
     .hint("Write the parent before the rows that refer to it."))
-}
-
-/// Expires rows that this transaction has locked, and leaves those that cannot go.
-pub fn all_that_can_go(binding: &Binding, victims: &[Victim]) -> Result<Tally> {
-    let mut tally = Tally::default();
-    let expire = |table: &Table| match Expirer::prepare(table, binding) {
-        Ok(expirer) => expirer.expire_all_that_can_go(victims, true, &mut tally),
-        Err(failure) => {
-            tally.refuse(victims.len() as u64, &failure.message);
-            Ok(())
-        }
-    };
-    Table::open(binding.table, Mode::RowExclusive, expire).transpose()?;
-    Ok(tally)
 }

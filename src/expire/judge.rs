@@ -12,6 +12,7 @@ use crate::pg::tuple::{Row, Tid, Version};
 #[derive(Clone, Copy)]
 pub struct Victim {
     version: Version,
+    ripe: Micros,
     due: Micros,
     is_protected: bool,
 }
@@ -23,6 +24,11 @@ impl Victim {
 
     pub fn tid(&self) -> Tid {
         self.version.tid()
+    }
+
+    /// When it would be due without any hold.
+    pub fn ripe(&self) -> Micros {
+        self.ripe
     }
 
     /// When it expired, or when its protection ends.
@@ -74,9 +80,8 @@ impl<'a> Judge<'a> {
         expiry.saturating_add(self.grace)
     }
 
-    /// The latest expiry whose grace is over.
-    pub fn cutoff(&self) -> Micros {
-        self.now.saturating_sub(self.grace)
+    pub fn now(&self) -> Micros {
+        self.now
     }
 
     #[inline]
@@ -96,6 +101,7 @@ impl<'a> Judge<'a> {
             Some(shield) if shield.is_running => Err(Kept::Held(shield.until)),
             ended => Ok(Victim {
                 version: row.version(),
+                ripe: due,
                 due: ended.map_or(due, |shield| shield.until.max(due)),
                 is_protected: false,
             }),
@@ -109,7 +115,7 @@ impl<'a> Judge<'a> {
 
     /// For a write that needs the row gone. None if it is live. If it is protected, `make_way` saves it.
     pub fn may_displace(&self, row: &Row) -> Option<Victim> {
-        let displaced = || Victim { version: row.version(), due: NEVER, is_protected: true };
+        let displaced = || Victim { version: row.version(), ripe: NEVER, due: NEVER, is_protected: true };
         has_expired(self.binding.rule.expiry(row), self.now)
             .then(|| self.may_delete(row).unwrap_or_else(|_| displaced()))
     }
@@ -118,7 +124,8 @@ impl<'a> Judge<'a> {
     #[inline]
     pub fn may_erase(&self, row: &Row) -> Result<Victim, Kept> {
         let expiry = self.binding.rule.expiry(row);
-        let victim = Victim { version: row.version(), due: self.after_grace(expiry), is_protected: false };
+        let due = self.after_grace(expiry);
+        let victim = Victim { version: row.version(), ripe: due, due, is_protected: false };
         has_expired(expiry, self.now).then_some(victim).ok_or(Kept::ByTime(expiry))
     }
 }

@@ -33,9 +33,13 @@ pub fn scan(leaf: &Binding, range: Range<u32>, mut visit: impl FnMut(&Row)) -> b
     Table::open(leaf.table, Mode::AccessShare, scan).unwrap_or(false)
 }
 
+/// For a result that goes to the user.
 pub fn scan_all(leaves: &[Rc<Binding>], mut visit: impl FnMut(&Binding, &Row)) {
     for leaf in leaves {
-        scan(leaf, ALL_BLOCKS, |row| visit(leaf, row));
+        Table::open(leaf.table, Mode::AccessShare, |table| {
+            let mut reader = BlockReader::for_query(table);
+            (0..reader.blocks()).for_each(|block| reader.visit(block, |row| visit(leaf, row)));
+        });
     }
 }
 

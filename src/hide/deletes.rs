@@ -32,7 +32,7 @@ impl<const HAS_TWIN: bool> Route for Deleting<HAS_TWIN> {
 
     /// It raises no error for a hidden row's sake.
     fn expire(binding: Rc<Binding>, victims: Vec<Victim>) -> Result<()> {
-        let tally = expire::all_that_can_go(&binding, &victims)?;
+        let tally = expire::all_that_can_go(&binding, victims)?;
         if let Some(cause) = tally.cause {
             let table = syscat::name(binding.root);
             error::warn(

@@ -11,32 +11,46 @@ use crate::engine::{hidden_matches, now};
 use crate::expire::Judge;
 use crate::pg::fmgr::{sql_functions, Call};
 use crate::pg::{syscat, Oid};
+use crate::shared::readers;
 
 struct Filter {
+    table: Oid,
     /// None while stored rows are shown.
     now: Option<Micros>,
     /// `Reader::last_expired_instant`. Where there is one, a row is judged by comparing its time with it.
     last_expired: Option<Micros>,
 }
 
+impl Filter {
+    /// The reaper does not yield to queries that are slow because of its backlog.
+    #[inline]
+    fn counting(&self, passes: bool) -> bool {
+        if !passes {
+            readers::note_hidden_row(self.table);
+        }
+        passes
+    }
+}
+
 #[inline]
 pub(super) fn passes(call: &Call, shows_all: impl FnOnce(Oid) -> bool) -> Result<bool> {
     let rule = CallRule::of(call, Signature::QUAL, |reader| {
-        if shows_all(call.require(Signature::TABLE)?) {
-            return Ok(Filter { now: None, last_expired: None });
+        let table = call.require(Signature::TABLE)?;
+        if shows_all(table) {
+            return Ok(Filter { table, now: None, last_expired: None });
         }
         reader.check()?;
         let now = now::statement();
-        Ok(Filter { now: Some(now), last_expired: reader.last_expired_instant(now) })
+        Ok(Filter { table, now: Some(now), last_expired: reader.last_expired_instant(now) })
     })?;
-    Ok(rule.state().now.is_none_or(|now| !has_expired(rule.expiry(), now)))
+    Ok(rule.state().counting(rule.state().now.is_none_or(|now| !has_expired(rule.expiry(), now))))
 }
 
 #[inline]
 fn passes_by_comparison(call: &Call) -> Option<bool> {
     let rule = CallRule::<Filter>::known(call)?;
     let last_expired = rule.state().last_expired?;
-    Some(rule.instant().is_none_or(|time| !has_expired(time, last_expired)))
+    Some(rule.state().counting(rule.instant().is_none_or(|time| !has_expired(time, last_expired))))
 }
 
 fn unexpired(call: &Call) -> Result<bool> {

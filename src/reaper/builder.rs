@@ -17,10 +17,12 @@ use crate::pg::process::{self, process_main};
 use crate::pg::table::Table;
 use crate::pg::{clock, lock, sql, syscat, xact, Oid};
 use crate::shared;
-use crate::shared::slot::{Activity, Slot};
+use crate::shared::slot::{Activity, Role, Slot};
 
 /// Blocks counted in one transaction.
 const STRIDE: u32 = 4096;
+/// How often a job starts again for the sake of VACUUM or ANALYZE. More, and frequent ones could keep it from ending.
+const POLITE_TRIES: u32 = 3;
 
 struct Job {
     extension: Extension,
@@ -30,35 +32,57 @@ struct Job {
 }
 
 fn builder(slot: usize) {
-    let slot = super::enter(slot, "0").or_raise();
+    // Of those in a deadlock, the first to look for one is the one to fail.
+    let slot = super::enter(slot, &[(c"deadlock_timeout", "1ms")]).or_raise();
+    let mut tries = 0;
     while !slot.leave.load(SeqCst) {
         process::handle_signals();
         slot.interrupted.store(false, SeqCst);
-        let Ok(Some(job)) = xact::run(|| Ok(Job::next())) else { break };
-        let outcome = match job.operation.action {
-            Action::Index => job.build(slot).map(|rows| (rows, 0)),
-            Action::Count => job.count(slot),
-        };
-        let gave_way = |failure: &Error| failure.code == Code::DEADLOCK || slot.interrupted.load(SeqCst);
-        if outcome.as_ref().is_err_and(gave_way) || job.finish(outcome).is_err() {
-            slot.report(Activity::Sleeping, None);
-            process::sleep(500 * MILLISECOND);
+        slot.insists.store(tries >= POLITE_TRIES, SeqCst);
+        let done = xact::run(|| Ok(Job::next(slot.role()))).and_then(|job| job.map(|job| job.run(slot)).transpose());
+        match done {
+            Ok(None) => break,
+            Ok(Some(())) => tries = 0,
+            Err(failure) => {
+                if !gave_way(slot, &failure) {
+                    shared::table::complain(Oid::INVALID, "set up a policy", &failure);
+                }
+                tries += 1;
+                slot.report(Activity::Sleeping, None);
+                process::sleep(500 * MILLISECOND);
+            }
         }
     }
     slot.mark.store(1, SeqCst);
+}
+
+fn gave_way(slot: &Slot, failure: &Error) -> bool {
+    failure.code == Code::DEADLOCK || slot.interrupted.load(SeqCst)
 }
 
 process_main!(builder);
 
 impl Job {
     /// The one that has waited longest.
-    fn next() -> Option<Self> {
+    fn next(role: Role) -> Option<Self> {
         let extension = Extension::get()?;
         let jobs = status::all(extension).filter(|(_, status)| status.failure.is_none());
         let jobs = jobs.filter_map(|(root, status)| {
             Some(Self { extension, root, operation: status.next_operation()?.clone(), hold: status.hold })
         });
-        jobs.min_by_key(|job| job.operation.id)
+        jobs.filter(|job| Role::Builder(job.operation.action) == role).min_by_key(|job| job.operation.id)
+    }
+
+    /// Fails if it has to be tried again.
+    fn run(&self, slot: &Slot) -> Result<()> {
+        let outcome = match self.operation.action {
+            Action::Index => self.build(slot).map(|rows| (rows, 0)),
+            Action::Count => self.count(slot),
+        };
+        match outcome {
+            Err(failure) if gave_way(slot, &failure) => Err(failure),
+            outcome => self.finish(outcome),
+        }
     }
 
     fn tables(&self) -> Result<Vec<Oid>> {

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::base::error::{Code, Error, Result};
+use crate::base::error::{Code, Result};
 use crate::base::time::{Micros, DAY, MILLISECOND, MINUTE, NEVER, SECOND};
 use crate::catalog::history::{self, Compacted};
 use crate::catalog::Extension;
 use crate::holds::upkeep;
-use crate::pg::{clock, error, xact};
-use crate::shared::caps;
+use crate::pg::{clock, xact, Oid};
+use crate::shared::{caps, table};
 
 #[derive(Default)]
 pub struct Chores {
@@ -32,7 +32,7 @@ impl Chores {
 
     /// Does what is due, and returns when there is more.
     pub fn run(&mut self) -> Micros {
-        if self.upkeep_at <= clock::wall() {
+        if self.upkeep_at <= clock::steady() {
             self.upkeep_at = after(upkeep::run(self.was_cut_short).map(|outcome| {
                 (self.was_cut_short, self.trusts_clock) = (outcome.again_in == 0, outcome.trusts_clock);
                 self.compact_at = if outcome.was_thorough { 0 } else { self.compact_at };
@@ -40,7 +40,7 @@ impl Chores {
             }));
         }
         let history_rows = caps::get().history_rows.load(SeqCst);
-        if self.compact_at <= clock::wall() || history_rows - self.history_rows >= history::COMPACTED_AT_ONCE / 2 {
+        if self.compact_at <= clock::steady() || history_rows - self.history_rows >= history::COMPACTED_AT_ONCE / 2 {
             self.history_rows = history_rows;
             let store = || Extension::get().and_then(|extension| extension.history);
             let compacted = xact::run(|| Ok(store().map(|store| history::compact(store, self.trusts_clock))));
@@ -60,8 +60,8 @@ fn after(wait: Result<Micros>) -> Micros {
         if failure.code == Code::LOCKED {
             return SECOND;
         }
-        error::log(Error::note(format!("pg_ttl could not keep up its holds or its history: {}", failure.message)));
+        table::complain(Oid::INVALID, "keep up its holds or its history", &failure);
         MINUTE
     });
-    clock::wall().saturating_add(wait.max(50 * MILLISECOND))
+    clock::steady().saturating_add(wait.max(50 * MILLISECOND))
 }

@@ -1,10 +1,9 @@
 //! `drop_partitions`: removes a partition whose whole range has expired in one step.
 
-use std::cell::Cell;
 use std::rc::Rc;
 
 use crate::base::error::{Code, Error, Result};
-use crate::base::time::{Micros, MINUTE, NEVER, SECOND};
+use crate::base::time::{Micros, DAY, MINUTE, NEVER, SECOND};
 use crate::catalog::{family, history, triggers, Binding};
 use crate::domain::histogram::Histogram;
 use crate::domain::rule::has_expired;
@@ -12,36 +11,43 @@ use crate::engine::find::partition;
 use crate::expire::survey::{self, SAMPLE_BLOCKS};
 use crate::expire::{self, Judge};
 use crate::holds::watch;
-use crate::pg::global::Global;
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::{self, Mode};
 use crate::pg::syscat::{self, Class, Trigger};
 use crate::pg::table::Table;
 use crate::pg::{clock, compat, guc, identity, objects, session, sql, xact, Oid};
 use crate::shared::commit;
-use crate::shared::table::Counters;
+use crate::shared::table::{self, Counters, Dropping};
 
-/// After a lock was not to be had: when to ask for one again, and how long that wait is. Users queue behind each
-/// request, so this is shared by all partitions.
-static BUSY: Global<Cell<(Micros, Micros)>> = Global::new(Cell::new((0, 0)));
-
-pub enum Dropping {
-    Done,
+pub struct Outcome {
+    pub is_dropped: bool,
     /// Until then its rows go one by one.
-    NotBefore(Micros),
+    pub again_at: Micros,
+    pub failure: Option<Error>,
+}
+
+fn not_before(again_at: Micros) -> Outcome {
+    Outcome { is_dropped: false, again_at, failure: None }
 }
 
 /// Drops the leaf, or the highest of its ancestors whose range has expired.
-pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
+pub fn try_drop(leaf: &Binding, now: Micros) -> Outcome {
+    // Users queue behind each request for the lock, so the wait after a failure is for all of a policy's partitions.
+    let Dropping { not_before: free_at, wait } = table::get(leaf.root).dropping;
     let attempt = xact::attempt(|| {
         let (partition, expiry) = next_to_go(leaf, now)?;
-        if expiry.max(BUSY.get().0) > now {
-            return Ok(Dropping::NotBefore(expiry.max(BUSY.get().0)));
+        if expiry > now {
+            return Ok(not_before(expiry));
+        }
+        if free_at > clock::steady() {
+            return Ok(not_before(clock::wall_at(free_at)));
         }
         if let Some(until) = protected_until(partition, now)? {
-            return Ok(Dropping::NotBefore(until));
+            return Ok(not_before(until));
         }
-        check_unobserved(leaf, partition)?;
+        if is_observed(leaf, partition) {
+            return Ok(not_before(now + MINUTE));
+        }
         let delays = estimate_delays(partition, now)?;
         // Dropping a partition needs its parent alone for a moment, which a busy table never offers without a short
         // wait in the queue.
@@ -49,24 +55,25 @@ pub fn try_drop(leaf: &Binding, now: Micros) -> Dropping {
             syscat::parents(partition).into_iter().for_each(|parent| lock::table(parent, Mode::AccessExclusive));
             family::locked_members(partition, Mode::AccessExclusive)
         });
-        let leaf = Binding::of(leaf.table)?.filter(|current| current.root == leaf.root);
-        match leaf {
-            Some(leaf)
-                if next_to_go(&leaf, now)? == (partition, expiry) && protected_until(partition, now)?.is_none() =>
-            {
-                remove(&leaf, partition, delays).map(|()| Dropping::Done)
-            }
-            _ => Ok(Dropping::NotBefore(now + SECOND)),
+        let Some(leaf) = Binding::of(leaf.table)?.filter(|current| current.root == leaf.root) else {
+            return Ok(not_before(now + SECOND));
+        };
+        if next_to_go(&leaf, now)? != (partition, expiry)
+            || protected_until(partition, now)?.is_some()
+            || is_observed(&leaf, partition)
+        {
+            return Ok(not_before(now + SECOND));
         }
+        remove(&leaf, partition, delays).map(|()| Outcome { is_dropped: true, ..not_before(NEVER) })
     });
     attempt.unwrap_or_else(|failure| {
         if failure.code != Code::LOCKED {
-            return Dropping::NotBefore(now + MINUTE);
+            let message = format!("the partition cannot be dropped, so its rows go one by one: {}", failure.message);
+            return Outcome { failure: Some(Error { message, ..failure }), ..not_before(now + DAY) };
         }
-        let (last, wait) = BUSY.get();
-        let wait = if now - last > wait { SECOND } else { (wait * 2).min(MINUTE / 2) };
-        BUSY.set((now + wait, wait));
-        Dropping::NotBefore(now + wait)
+        let wait = if clock::steady() - free_at > wait { SECOND } else { (wait * 2).min(MINUTE / 2) };
+        table::update(leaf.root, |entry| entry.dropping = Dropping { not_before: clock::steady() + wait, wait });
+        not_before(now + wait)
     })
 }
 
@@ -96,8 +103,8 @@ fn protected_until(partition: Oid, now: Micros) -> Result<Option<Micros>> {
     Ok(Binding::leaves(&family::members(partition))?.iter().filter_map(until).max())
 }
 
-/// Fails if anything needs to see the rows go one by one.
-fn check_unobserved(leaf: &Binding, partition: Oid) -> Result<()> {
+/// Whether anything needs the partition, or needs to see its rows go one by one.
+fn is_observed(leaf: &Binding, partition: Oid) -> bool {
     let members = family::members(partition);
     let triggered = members
         .iter()
@@ -117,10 +124,8 @@ fn check_unobserved(leaf: &Binding, partition: Oid) -> Result<()> {
     let published =
         members.iter().any(|&table| Table::open(table, Mode::AccessShare, Table::is_published) == Some(true));
     let leaving = members.iter().any(|&member| family::is_leaving(member, leaf.root));
-    if leaving || triggered || published || leaf.policy.options.archive_table.is_some() || decoded() {
-        return Err(Error::new(Code::WRONG_STATE, "the partition's rows are needed one by one"));
-    }
-    Ok(())
+    let needed = members.iter().any(|&member| syscat::is_depended_on(member));
+    leaving || needed || triggered || published || leaf.policy.options.archive_table.is_some() || decoded()
 }
 
 /// Reading every row would undo the gain, so a large partition is sampled. That is done before anyone has to wait.
@@ -138,13 +143,12 @@ fn estimate_delays(partition: Oid, now: Micros) -> Result<Histogram> {
 }
 
 fn remove(leaf: &Binding, partition: Oid, delays: Histogram) -> Result<()> {
-    check_unobserved(leaf, partition)?;
-    let (started, wal) = (clock::wall(), session::wal_written());
+    let (started, wal) = (clock::steady(), session::wal_written());
     let mut counters = Counters { dropped_partitions: 1, delays, ..Counters::default() };
     let (owner, name) = (expire::acting_owner(leaf)?, syscat::quoted_name(partition));
     triggers::as_our_ddl(|| identity::for_own_sql(owner, || objects::drop_relation(partition)));
     counters.last_run = clock::wall();
-    counters.busy_time = counters.last_run - started;
+    counters.busy_time = clock::steady() - started;
     counters.wal_bytes = session::wal_written() - wal;
     expire::record(leaf, &counters);
     history::record(leaf.extension, leaf.root, "partition_dropped", &name, Some(counters.delays.total()));

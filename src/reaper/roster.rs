@@ -17,7 +17,7 @@ use crate::domain::state::Reason;
 use crate::domain::status::Status;
 use crate::pg::zone::TimeZone;
 use crate::pg::{error, session, syscat, Oid};
-use crate::shared;
+use crate::shared::{self, slot::BUILDERS};
 
 pub struct Family {
     pub root: Oid,
@@ -35,8 +35,8 @@ pub struct Family {
 #[derive(Default)]
 pub struct Roster {
     pub families: BTreeMap<u32, Family>,
-    pub needs_builder: bool,
-
+    /// For each of `BUILDERS`.
+    pub needs_builder: [bool; 2],
     /// The policies of which the log has been told that they cannot work.
     complaints: FxHashSet<Oid>,
 }
@@ -45,7 +45,7 @@ impl Roster {
     /// Keeps what is known about the tables whose policies have not changed.
     pub fn reload(&mut self, deleting: bool) -> Result<()> {
         let mut known = std::mem::take(&mut self.families);
-        self.needs_builder = false;
+        self.needs_builder = [false; 2];
 
         let database = session::database();
         let Some(extension) = Extension::get() else {
@@ -61,7 +61,10 @@ impl Roster {
                 history::record(extension, root, "paused", "pglogical has a new subscription", None);
             }
             tables.insert(root);
-            self.needs_builder |= status.failure.is_none() && status.next_operation().is_some();
+            for (is_needed, action) in self.needs_builder.iter_mut().zip(BUILDERS) {
+                *is_needed |=
+                    status.failure.is_none() && status.next_operation().is_some_and(|next| next.action == action);
+            }
             let known = known.remove(&root.to_u32()).filter(|family| family.revision == status.revision);
             let family = if deleting { Family::load(root, &status, known) } else { Ok(None) };
             // `ttl.check` finds the same cause by itself.
@@ -117,10 +120,10 @@ impl Family {
             revision: status.revision,
             leaves: Vec::new(),
             turn: 0,
-            ready_at: shared::table::update(root, |entry| {
-                entry.throttled_by = FixedText::new("");
-                entry.ready_at
-            }),
+            ready_at: {
+                shared::table::update(root, |entry| entry.throttled_by = FixedText::new(""));
+                shared::table::get(root).ready_at
+            },
             throttled_by: None,
         });
         let mut leaves: BTreeMap<u32, Leaf> = family.leaves.drain(..).map(|leaf| (leaf.oid.to_u32(), leaf)).collect();

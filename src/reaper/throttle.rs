@@ -4,13 +4,14 @@ use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use super::roster::Family;
 use crate::base::time::{Micros, Zone, DAY, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::domain::course::Now;
 use crate::domain::hours::Hours;
-use crate::domain::pacing::{self, Average, Budget, Limit, Load, Pace, Usage};
+use crate::domain::pacing::{self, Average, Budget, Limit, Load, Pace, Urgency, Usage};
 use crate::pg::load::Demand;
 use crate::pg::zone::TimeZone;
-use crate::pg::{clock, load, sql, xact};
+use crate::pg::{clock, load, sql, xact, Oid};
 use crate::settings;
-use crate::shared::{caps, slot};
+use crate::shared::{caps, slot, table};
 
 const SAMPLE_GAP: Micros = 10 * MILLISECOND;
 /// A wait that depends on the load is looked at again this soon, so that it ends when the load does.
@@ -37,15 +38,11 @@ fn users_wal() -> i64 {
     load::wal_position() as i64 - caps::get().reaper_wal.load(SeqCst)
 }
 
-fn is_ours(pid: i32) -> bool {
-    slot::all().slots.iter().any(|slot| slot.pid.load(SeqCst) == pid)
-}
-
 impl Throttle {
     pub fn new(now: Micros) -> Self {
         let mut demand = Demand::default();
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
-        demand.measure(NEVER, is_ours);
+        demand.measure(NEVER, slot::is_ours);
         Self {
             demand,
             sample_gap: SAMPLE_GAP,
@@ -63,8 +60,8 @@ impl Throttle {
 
     fn sample(&mut self, now: Micros) -> Load {
         if now - self.sampled_at >= self.sample_gap {
-            let busy = self.demand.measure(now - self.sampled_at, is_ours);
-            self.sample_gap = SAMPLE_GAP.max((clock::wall() - now) * 200);
+            let busy = self.demand.measure(now - self.sampled_at, slot::is_ours);
+            self.sample_gap = SAMPLE_GAP.max((clock::steady() - now) * 200);
             self.load.cpu = self.busy.observe(busy / self.cores, now);
             let (wal, cap) = (users_wal(), settings::max_wal_bytes_per_second());
             let rate = (wal - self.sampled_wal) as f64 * 1e6 / (now - self.sampled_at) as f64;
@@ -80,22 +77,24 @@ impl Throttle {
         self.load
     }
 
-    /// The next batch's budget, or until when to wait and why. `oldest` is the earliest expiry still stored.
+    /// The next batch's budget, or until when to wait and why.
     pub fn admit(
         &mut self,
         family: &Family,
-        oldest: Micros,
-        now: Micros,
+        urgency: Urgency,
+        Now { wall, steady: now }: Now,
     ) -> Result<(Budget, Option<Limit>), (Micros, Option<Limit>)> {
         let options = &family.policy.options;
-        if let Some(wait) = family.hours.as_ref().and_then(|(hours, zone)| closed_for(hours, zone, now)) {
+        if let Some(wait) = family.hours.as_ref().and_then(|(hours, zone)| closed_for(hours, zone, wall)) {
             return Err((now + wait, Some(Limit::ActiveHours)));
         }
         if options.yield_to_load() && now < self.first_sample_at {
             return Err((self.first_sample_at, None));
         }
-        let lateness = now.saturating_sub(oldest) as f64 / options.delay_limit().max(1) as f64;
-        let pace = if options.yield_to_load() { Pace::under(self.sample(now), lateness) } else { Pace::FULL };
+        let lateness = urgency.late_by as f64 / options.delay_limit().max(1) as f64;
+        let load = if options.yield_to_load() { self.sample(now) } else { Load::default() };
+        let (pace, is_contended) =
+            (Pace::under(load, lateness, urgency.duty), Pace::under(load, lateness, 0.0) != Pace::FULL);
         let rested_at = self.last.finished + pace.rest(self.last.finished - self.last.started);
 
         let (table_rate, cluster_rate, wal_rate) = (
@@ -116,7 +115,7 @@ impl Throttle {
         let rows = rows.min(pace.max_rows()).min(options.batch_size() as usize).max(1);
         let capped = waits.into_iter().flatten().any(|wait| Some(wait.1) == family.throttled_by);
         Ok((
-            Budget { time: pace.batch_time(), rows, wal_bytes: pacing::per_batch(wal_rate) },
+            Budget { time: pace.batch_time(), rows, wal_bytes: pacing::per_batch(wal_rate), is_contended },
             family.throttled_by.filter(|_| capped),
         ))
     }
@@ -147,5 +146,6 @@ fn replica_lag() -> f64 {
     let query = "SELECT extract(epoch FROM max(replay_lag)) * 1e6 FROM pg_stat_replication WHERE replay_lsn < sent_lsn";
     // A lag that cannot be measured is taken for too much, until the next try.
     xact::run(|| Ok(sql::run(query)))
+        .inspect_err(|failure| table::complain(Oid::INVALID, "measure the replicas' lag", failure))
         .map_or(f64::INFINITY, |lags| lags.first().map_or(0.0, |lag| lag.parse().unwrap_or(f64::INFINITY)))
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::chores::Chores;
+use super::leaf;
 use super::roster::{Family, Roster};
 use super::throttle::Throttle;
 use crate::base::plain::FixedText;
@@ -43,10 +44,9 @@ struct Worker {
 }
 
 fn worker(slot: usize) {
-    let slot = super::enter(slot, "5ms").or_raise();
-    let (database, clock_steps, now) = (session::database(), uptime::read(), clock::wall());
-    let Handover { mark: any_table_mark, turn, history_rows } =
-        shared::table::update(Oid::INVALID, |entry| entry.handover);
+    let slot = super::enter(slot, &[(c"lock_timeout", "5ms")]).or_raise();
+    let (database, clock_steps, now) = (session::database(), uptime::read(), clock::steady());
+    let Handover { mark: any_table_mark, turn, history_rows, .. } = shared::table::get(Oid::INVALID).handover;
     let mut worker = Worker {
         slot,
         database,
@@ -65,12 +65,12 @@ fn worker(slot: usize) {
     loop {
         process::handle_signals();
         let mark = Wakeup::Database(database).arm();
-        // Every time that this process knows is by the old clock, so another takes over at once.
+        // A virtual machine that is restored takes its steady clock along, so after any jump another starts afresh.
         let is_steady = || uptime::read() == clock_steps;
         let Some((wake_at, true)) = is_steady().then(|| (worker.round(), is_steady())) else {
-            return slot.mark.store(mark.count, SeqCst);
+            return slot.mark.store(mark.counter, SeqCst);
         };
-        let now = clock::wall();
+        let now = clock::steady();
         let idle = wake_at > now + HORIZON && (worker.roster.families.is_empty() || now - worker.worked_at > LINGER);
         // A reload that is still to come may start a builder.
         let parked =
@@ -81,11 +81,12 @@ fn worker(slot: usize) {
                     mark: worker.any_table_mark,
                     turn: worker.turn,
                     history_rows: worker.chores.history_rows,
+                    ..entry.handover
                 }
             });
             slot.next_due.store(wake_at, SeqCst);
             slot.is_parked.store(!worker.enabled, SeqCst);
-            slot.mark.store(mark.count, SeqCst);
+            slot.mark.store(mark.counter, SeqCst);
             return;
         }
         // Statistics go out at most once a second, and what is left goes at the next waking.
@@ -117,18 +118,23 @@ impl Worker {
 
     /// Returns when to do so again.
     fn follow_changes(&mut self) -> Micros {
-        let (now, roster, any_table) = (clock::wall(), Wakeup::Roster(self.database), Wakeup::AnyTable(self.database));
+        let (now, roster, any_table) =
+            (clock::steady(), Wakeup::Roster(self.database), Wakeup::AnyTable(self.database));
         let enabled = REAPER_ENABLED.get();
         let stale = |worker: &Self| roster.has_fired(worker.roster_mark) || worker.enabled != enabled;
         if stale(self) && (now >= self.reload_not_before || !enabled) {
             (self.roster_mark, self.enabled) = (roster.arm(), enabled);
             self.chores.hasten();
-            if xact::run(|| self.roster.reload(enabled)).is_err() {
-                self.roster_mark = Mark::default();
+            let outcome = xact::run(|| self.roster.reload(enabled));
+            shared::table::update(Oid::INVALID, |entry| entry.handover.is_failing = outcome.is_err());
+            self.reload_not_before = now + ((clock::steady() - now) * 10).max(20 * MILLISECOND);
+            if let Err(failure) = outcome {
+                shared::table::complain(Oid::INVALID, "read the policies", &failure);
+                (self.roster_mark, self.reload_not_before) =
+                    (Mark::default(), self.reload_not_before.max(now + SECOND));
             }
-            self.reload_not_before = now + ((clock::wall() - now) * 10).max(20 * MILLISECOND);
-            if self.roster.needs_builder {
-                self.slot.wants_builder.store(true, SeqCst);
+            for (wanted, _) in self.slot.wants_builder.iter().zip(self.roster.needs_builder).filter(|pair| pair.1) {
+                wanted.store(true, SeqCst);
                 slot::all().launcher.latch.set();
             }
         }
@@ -151,41 +157,41 @@ impl Worker {
 
     /// Works on a policy's tables for about the time of one batch, and returns when it has more to do.
     fn serve(&mut self, family: &mut Family, tables: usize) -> Micros {
-        let mut now = clock::wall();
-        let (turn_ends, count) = (now + BATCH_TIME, family.leaves.len());
-        let due: Vec<usize> = (0..count)
-            .map(|step| (family.turn + step) % count)
-            .filter(|&at| family.leaves[at].due_at(tables) <= now)
-            .collect();
-        let mut limit = None;
-        let mut not_before = 0;
-        for at in due {
-            if now >= turn_ends || self.slot.leave.load(SeqCst) {
+        let mut now = leaf::now();
+        let (turn_ends, count, first) = (now.steady + BATCH_TIME, family.leaves.len(), family.turn);
+        let (mut limit, mut not_before) = (None, 0);
+        for at in (0..count).map(|step| (first + step) % count) {
+            let (lane, due_at) = family.leaves[at].next(now, tables);
+            if due_at > now.steady {
+                continue;
+            }
+            if now.steady >= turn_ends || self.slot.leave.load(SeqCst) {
                 limit = family.throttled_by;
                 break;
             }
-            let budget = match self.throttle.admit(family, family.leaves[at].oldest(), now) {
+            let urgency = family.leaves[at].urgency(lane, now);
+            let budget = match self.throttle.admit(family, urgency, now) {
                 Ok((budget, standing)) => {
                     limit = standing;
                     budget
                 }
+                // Another partition may be in more of a hurry.
                 Err((until, cause)) => {
-                    (not_before, limit) = (until, cause.or(family.throttled_by));
-                    break;
+                    not_before = if not_before == 0 { until } else { not_before.min(until) };
+                    limit = cause.or(family.throttled_by);
+                    continue;
                 }
             };
             self.slot.report(Activity::Deleting, Some(family.root));
-            let usage = family.leaves[at].step(budget, tables);
+            let usage = family.leaves[at].step(lane, budget);
             self.throttle.charge(family, usage);
             shared::table::update_existing(family.root, |entry| entry.ready_at = family.ready_at);
-            family.turn = at + 1;
-            self.turn = family.root.to_u32();
-            self.worked_at = usage.finished;
-            now = usage.finished;
+            (family.turn, self.turn, self.worked_at) = (at + 1, family.root.to_u32(), usage.finished);
             self.after_step(family.leaves[at].oid);
+            (now, not_before) = (leaf::now(), 0);
         }
-        let due_at = family.leaves.iter_mut().map(|leaf| leaf.due_at(tables)).min().unwrap_or(NEVER);
-        self.show_limit(family, limit.filter(|_| due_at <= now));
+        let due_at = family.leaves.iter_mut().map(|leaf| leaf.next(now, tables).1).min().unwrap_or(NEVER);
+        self.show_limit(family, limit.filter(|_| due_at <= now.steady));
         due_at.max(not_before)
     }
 

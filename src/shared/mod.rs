@@ -8,6 +8,7 @@
 
 pub mod caps;
 pub mod commit;
+pub mod readers;
 pub mod slot;
 pub mod table;
 pub mod uptime;
@@ -18,6 +19,7 @@ use crate::pg::xact;
 
 pub fn install() {
     caps::REGION.request();
+    readers::REGION.request();
     slot::REGION.request();
     uptime::REGION.request();
     wakeup::REGION.request();

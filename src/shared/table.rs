@@ -1,6 +1,7 @@
 //! What is shared about one table. A policy's figures are under its own table, the reaper's progress under each table
 //! that stores rows.
 
+use std::cell::Cell;
 use std::fs;
 
 use serde::{Deserialize, Serialize};
@@ -8,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::wakeup::Mark;
 use crate::base::error::Error;
 use crate::base::plain::{plain, zeroed, FixedText};
-use crate::base::time::Micros;
+use crate::base::time::{Micros, MINUTE};
+use crate::domain::course::Course;
 use crate::domain::histogram::Histogram;
-use crate::domain::schedule::Schedule;
+use crate::pg::global::Global;
 use crate::pg::shmem::Map;
-use crate::pg::{error, session, Oid};
+use crate::pg::{clock, error, session, Oid};
 
 /// Written at a clean shutdown and removed when read, so that a crash cannot bring old figures back.
 const FILE: &str = "pg_stat/pg_ttl.json";
@@ -55,24 +57,8 @@ pub struct Basis {
 #[derive(Clone, Copy, Default)]
 pub struct Progress {
     pub basis: Basis,
-    pub schedule: Schedule,
     pub mark: Mark,
-    /// The last index key that finished passes have covered.
-    pub has_position: bool,
-    pub position: u64,
-    /// An unfinished pass: whether it is a full one, the latest expiry that it covers, and the next block.
-    pub in_pass: bool,
-    pub pass_is_full: bool,
-    pub pass_cutoff: Micros,
-    pub pass_block: u32,
-    /// No row that the reaper has seen and left is due before this.
-    pub oldest: Micros,
-    pub blocked_rows: u64,
-    /// When rows that were set aside are due another try, or 0, and where that starts.
-    pub retry_at: Micros,
-    pub retry_cursor: u64,
-    /// The same time for rows that an earlier worker had set aside, which only a full pass finds again.
-    pub lost_retry_at: Micros,
+    pub course: Course,
 }
 
 /// A count of rows as it grows.
@@ -90,10 +76,11 @@ pub struct Entry {
     pub counters: Counters,
     pub throttled_by: FixedText<24>,
     pub last_error: FixedText<320>,
-    /// The log gets at most one error a minute for a policy.
+    /// The log gets at most one error a minute for a policy. This and the next are by the steady clock.
     pub logged_at: Micros,
     /// When the policy's own cap allows the next batch.
     pub ready_at: Micros,
+    pub dropping: Dropping,
     /// The latest `ttl.reap`.
     pub reap: ReapProgress,
     pub rows_counted: u64,
@@ -102,8 +89,17 @@ pub struct Entry {
     pub handover: Handover,
 }
 
+/// After a policy's partition could not be dropped: when to try one again, by the steady clock, and how long that wait is.
+#[derive(Clone, Copy)]
+pub struct Dropping {
+    pub not_before: Micros,
+    pub wait: Micros,
+}
+
 #[derive(Clone, Copy)]
 pub struct Handover {
+    /// No worker can connect, or none can read the policies. `last_error` says why.
+    pub is_failing: bool,
     /// On `Wakeup::AnyTable`.
     pub mark: Mark,
     /// The policy that was served last.
@@ -114,43 +110,75 @@ pub struct Handover {
 
 plain!(Counters { delays, wal_bytes, busy_time, dropped_partitions, last_run });
 plain!(Basis { revision, file, index, clock_steps });
-plain!(Progress {
-    basis,
-    schedule,
-    mark,
-    has_position,
-    position,
-    in_pass,
-    pass_is_full,
-    pass_cutoff,
-    pass_block,
-    oldest,
-    blocked_rows,
-    retry_at,
-    retry_cursor,
-    lost_retry_at
-});
+plain!(Progress { basis, mark, course });
 plain!(ReapProgress { started_at, finished_at, failed, done });
-plain!(Handover { mark, turn, history_rows });
-plain!(Entry { counters, throttled_by, last_error, logged_at, ready_at, reap, rows_counted, progress, handover });
+plain!(Dropping { not_before, wait });
+plain!(Handover { is_failing, mark, turn, history_rows });
+plain!(Entry {
+    counters,
+    throttled_by,
+    last_error,
+    logged_at,
+    ready_at,
+    dropping,
+    reap,
+    rows_counted,
+    progress,
+    handover
+});
 
 pub(super) static ENTRIES: Map<Entry> = Map::new(c"pg_ttl", load);
 
+fn key_in(database: Oid, table: Oid) -> u64 {
+    u64::from(database.to_u32()) << 32 | u64::from(table.to_u32())
+}
+
 fn key(table: Oid) -> u64 {
-    u64::from(session::database().to_u32()) << 32 | u64::from(table.to_u32())
+    key_in(session::database(), table)
 }
 
 pub fn get(table: Oid) -> Entry {
     ENTRIES.get(key(table))
 }
 
-pub fn update<R>(table: Oid, change: impl FnOnce(&mut Entry) -> R) -> R {
-    ENTRIES.update(key(table), change)
+/// Does nothing if shared memory is used up. That costs figures, and work that the next worker repeats.
+pub fn update(table: Oid, change: impl FnMut(&mut Entry)) {
+    update_in(session::database(), table, change);
 }
 
-/// Makes no entry, so it cannot run out of memory. For the end of a transaction, where nothing may fail.
+pub fn update_in(database: Oid, table: Oid, change: impl FnMut(&mut Entry)) {
+    ENTRIES.update(key_in(database, table), change);
+}
+
+/// For the end of a transaction, where nothing may fail. It takes an earlier `update` or `attach`, as `remove` does.
 pub fn update_existing(table: Oid, change: impl FnOnce(&mut Entry)) {
     ENTRIES.update_existing(key(table), change);
+}
+
+pub fn attach() {
+    ENTRIES.attach();
+}
+
+pub fn is_short_of_memory() -> bool {
+    clock::steady() - ENTRIES.failed_at() < 10 * MINUTE
+}
+
+/// Notes what a background process could not do for a policy, or with the invalid OID for its database, and logs it.
+pub fn complain(root: Oid, task: &str, failure: &Error) {
+    /// For those that have no entry.
+    static LOGGED_AT: Global<Cell<Micros>> = Global::new(Cell::new(0));
+    // Not the detail, which may quote a row to someone who may only monitor.
+    let (now, text) =
+        (clock::steady(), format!("{} (SQLSTATE {})", failure.message, String::from_utf8_lossy(&failure.code.0)));
+    let logs = |last: Micros| if now - last > MINUTE { now } else { last };
+    let logged_at = ENTRIES.update(key(root), |entry| {
+        (entry.last_error, entry.logged_at) = (FixedText::new(&text), logs(entry.logged_at));
+        entry.logged_at
+    });
+    LOGGED_AT.set(logged_at.map_or(logs(LOGGED_AT.get()), |_| LOGGED_AT.get()));
+    if logged_at.unwrap_or(LOGGED_AT.get()) == now {
+        error::log(Error::note(format!("pg_ttl could not {task}: {text}")).hint("See ttl.check() and ttl.stats."));
+    }
 }
 
 pub fn remove(table: Oid) {
@@ -163,8 +191,12 @@ pub fn retain(mut keep: impl FnMut(Oid, Oid, &mut Entry) -> bool) {
 }
 
 fn load() -> Vec<(u64, Entry)> {
-    let saved: Vec<(u64, Counters)> =
-        fs::read(FILE).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+    // There is no file after a crash or a first start.
+    let parsed = fs::read(FILE).map_or(Ok(Vec::new()), |json| serde_json::from_slice(&json));
+    let saved: Vec<(u64, Counters)> = parsed.unwrap_or_else(|cause| {
+        error::log(Error::note(format!("pg_ttl could not read its statistics from \"{FILE}\": {cause}")));
+        Vec::new()
+    });
     discard_saved();
     saved.into_iter().map(|(key, counters)| (key, Entry { counters, ..zeroed() })).collect()
 }

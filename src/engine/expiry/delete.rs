@@ -11,6 +11,7 @@ use pgrx::pg_sys::{self, CommandId, LockWaitPolicy, TM_Result};
 use super::page::PageDeleter;
 use super::{deferred, frame};
 use crate::pg::heap::Block;
+use crate::pg::memory::Scratch;
 use crate::pg::sql::RowSet;
 use crate::pg::table::Table;
 use crate::pg::tuple::{Row, Tid, Version};
@@ -107,6 +108,35 @@ pub fn with_row<R>(table: &Table, version: Version, work: impl FnOnce(&Row) -> R
     })
 }
 
+/// Whether `test` holds for each of the versions that has not been deleted or updated.
+pub fn all_present(table: &Table, versions: &[Version], test: impl Fn(&Row) -> bool) -> bool {
+    let mut all = true;
+    by_page(table, versions, |block, run| {
+        // SAFETY: the block is the table's.
+        let present = run.iter().filter_map(|&version| unsafe { Present::check(table, block, version) }.ok());
+        all = all && Scratch::with(|scratch| scratch.run(|| { present }.all(|present| test(&present.row))));
+    });
+    all
+}
+
+/// Lends out the row as this transaction has left it, unless it has deleted it. It has locked the version.
+pub fn with_latest<R>(table: &Table, version: Version, work: impl FnOnce(&Row) -> R) -> Option<R> {
+    assert!(table.has_heap() && version.table() == table.oid());
+    // SAFETY: the server checks the place, and the slot holds the row until it is dropped.
+    unsafe {
+        let (relation, snapshot, mut place) =
+            (table.as_ptr(), &raw mut pg_sys::SnapshotSelfData, version.tid().pointer());
+        let (scan, slot) =
+            (pg_sys::table_beginscan_tid(relation, snapshot), pg_sys::table_slot_create(relation, null_mut()));
+        pg_sys::table_tuple_get_latest_tid(scan, &mut place);
+        let is_there = pg_sys::table_tuple_fetch_row_version(relation, &mut place, snapshot, slot);
+        let result = is_there.then(|| work(&Row::in_slot(slot, relation)));
+        pg_sys::ExecDropSingleTupleTableSlot(slot);
+        pg_sys::table_endscan(scan);
+        result
+    }
+}
+
 /// Calls `each` for the runs of `versions` that share a page, with that page pinned.
 fn by_page(table: &Table, versions: &[Version], mut each: impl FnMut(&Block, &[Version])) {
     for run in versions.chunk_by(|a, b| a.tid().block() == b.tid().block()) {
@@ -144,7 +174,8 @@ pub fn without_triggers(table: &Table, versions: &[Version], wait: bool) -> Vec<
     fates
 }
 
-/// As a DELETE on `target`, which is `table` or an ancestor, would. The rows are added to `deleted`.
+/// As a DELETE on `target`, which is `table` or an ancestor, would. The rows are added to `deleted`. `meanwhile` runs
+/// once they are gone, before any AFTER trigger has fired.
 ///
 /// Panics outside `as_owner`.
 pub fn with_triggers(
@@ -153,6 +184,7 @@ pub fn with_triggers(
     versions: &[Version],
     wait: bool,
     deleted: Option<&RowSet>,
+    meanwhile: impl FnOnce(),
 ) -> Vec<Fate> {
     assert!(frame::any());
     let mut fates = Vec::with_capacity(versions.len());
@@ -203,6 +235,7 @@ pub fn with_triggers(
                     fates.push(Present::check(table, block, version).map_or_else(|fate| fate, delete));
                 }
             });
+            meanwhile();
             pg_sys::ExecASDeleteTriggers(estate, statement, transition);
             frame::while_firing(estate, true, || pg_sys::AfterTriggerEndQuery(estate));
 

@@ -23,6 +23,14 @@ pub struct ExpiryIndex {
     pub on_column: bool,
 }
 
+impl ExpiryIndex {
+    /// The position past all that has expired by `cutoff`, where that can be told without walking there.
+    pub fn position_at(self, rule: &RowRule, cutoff: Micros) -> Option<Position> {
+        let key = if self.on_column { rule.reader().last_expired_instant(cutoff)? } else { cutoff };
+        Some(key as Position)
+    }
+}
+
 /// A key that a walk has passed, for the next to start after.
 pub type Position = u64;
 
@@ -58,8 +66,7 @@ impl Walk<'_> {
         if on_column && !reader.follows_column_order() || !lock::try_table(index.oid, Mode::AccessShare) {
             return None;
         }
-        // Counts of 0 or less never expire, and zero has the same bits in every numeric type.
-        let after = after.or((on_column && reader.time().is_number()).then_some(0));
+        let after = after.or_else(|| reader.last_count_that_never_expires().filter(|_| on_column));
         // SAFETY: the index is locked, and is scanned only once `is_walkable` has passed it.
         unsafe {
             let relation = std::ptr::from_mut(pg_sys::try_relation_open(index.oid, 0).as_mut()?);
@@ -125,16 +132,6 @@ impl Walk<'_> {
                 }
             });
         }
-    }
-
-    /// The position past all that has expired by `cutoff`, where that can be told without walking there.
-    pub fn position_at(&self, cutoff: Micros) -> Option<Position> {
-        let key = if self.on_column { self.rule.reader().last_expired_instant(cutoff)? } else { cutoff };
-        Some(key as Position)
-    }
-
-    pub fn table_blocks(&self) -> u32 {
-        self.table.blocks()
     }
 
     /// Lends out the next row that is visible.

@@ -98,6 +98,27 @@ impl Reader {
         now.checked_sub(span.micros)
     }
 
+    /// For a time input that is a number passed by value. The counts up to this one, which are 0 or less or are rounded to
+    /// 0, come first in its order and never expire. Positive floats are in the order of their bits.
+    pub fn last_count_that_never_expires(&self) -> Option<u64> {
+        let (mut never, mut expires) = match self.time.element {
+            _ if self.time.array => return None,
+            Element::Int2 | Element::Int4 | Element::Int8 => (0, 1),
+            Element::Float4 => (0, 1f32.to_bits().into()),
+            Element::Float8 => (0, 1f64.to_bits()),
+            _ => return None,
+        };
+        while expires - never > 1 {
+            let middle = u64::midpoint(never, expires);
+            // SAFETY: any bits are a value of these types.
+            match unsafe { self.read_time(Datum::from(middle)) } {
+                Time::At(_) => expires = middle,
+                _ => never = middle,
+            }
+        }
+        Some(never)
+    }
+
     /// The values must have the types that the reader was made for.
     #[inline]
     pub unsafe fn read(&self, Values { time, lifetime }: Values) -> (Time, Lifetime) {

@@ -2,13 +2,26 @@
 
 use pgrx::pg_sys::{self, Datum};
 
-use crate::base::time::{Micros, Span, UNIX_EPOCH};
+use crate::base::time::{Micros, Span, DAY, SECOND, UNIX_EPOCH};
 use crate::pg::datum::FromSql;
 use crate::pg::{error, text};
 
 pub fn wall() -> Micros {
     // SAFETY: reads the system clock.
     unsafe { pg_sys::GetCurrentTimestamp() }
+}
+
+/// A clock that all processes share and that is never set. Zero is long ago.
+pub fn steady() -> Micros {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: fills the struct.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    365 * DAY + time.tv_sec * SECOND + time.tv_nsec / 1000
+}
+
+/// What the wall clock would have said at a time of the steady one, had it not been set since.
+pub fn wall_at(time: Micros) -> Micros {
+    wall() - (steady() - time)
 }
 
 pub fn parse_interval(input: &str) -> Option<Span> {

@@ -5,6 +5,7 @@ use pgrx::pg_sys::{self, Datum, Oid, PGPROC};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::base::time::Micros;
+use crate::pg::memory::Scratch;
 
 struct Backend {
     pid: i32,
@@ -12,6 +13,8 @@ struct Backend {
     /// The address of the LOCK that it waits for, or 0.
     awaited_lock: usize,
     awaited_mode: i32,
+    /// It is committing, and waits for its turn to add to the queue of notifications.
+    is_notifying: bool,
 }
 
 fn backends() -> impl Iterator<Item = Backend> {
@@ -23,10 +26,17 @@ fn backends() -> impl Iterator<Item = Backend> {
             let pid = (&raw const (*process).pid).read_volatile();
             // An entry keeps its pid and database after its process has gone, but its latch has no owner.
             let alive = pid != 0 && (&raw const (*process).procLatch.owner_pid).read_volatile() == pid;
+            // A LOCK stays in shared memory when it is freed.
+            let lock = (&raw const (*process).waitLock).read_volatile();
+            let tag = (!lock.is_null()).then(|| (&raw const (*lock).tag).read_volatile());
             (alive && (&raw const (*process).databaseId).read_volatile() != Oid::INVALID).then(|| Backend {
                 pid,
                 wait_event: (&raw const (*process).wait_event_info).read_volatile(),
-                awaited_lock: (&raw const (*process).waitLock).read_volatile().addr(),
+                awaited_lock: lock.addr(),
+                is_notifying: tag.is_some_and(|tag| {
+                    u32::from(tag.locktag_type) == pg_sys::LockTagType::LOCKTAG_OBJECT
+                        && (tag.locktag_field2, tag.locktag_field3) == (pg_sys::DatabaseRelationId.to_u32(), 0)
+                }),
                 awaited_mode: (&raw const (*process).waitLockMode).read_volatile(),
             })
         })
@@ -61,31 +71,31 @@ impl Demand {
     }
 }
 
-/// The processes for which a user's DDL or row lock is waiting. Maintenance, such as ANALYZE, is left to wait.
-pub fn blockers() -> Vec<i32> {
-    // Each question stops the whole lock manager for a moment, so one waiter speaks for its queue.
+/// The processes that others wait for, each with whether the wait is for the lock that VACUUM and ANALYZE take.
+pub fn blockers(is_ours: impl Fn(i32) -> bool) -> Vec<(i32, bool)> {
+    // Each question stops the whole lock manager for a moment, so one waiter speaks for those like it.
     let mut queues = FxHashSet::default();
     let waiters = backends()
-        .filter(|backend| backend.awaited_lock != 0 && backend.awaited_mode >= pg_sys::ShareLock as i32)
-        .filter(|backend| queues.insert(backend.awaited_lock));
-    // SAFETY: pg_blocking_pids takes a pid, and returns an array of integers with no nulls.
-    let pids = waiters.flat_map(|waiter| unsafe {
-        let array = pgrx::direct_function_call_as_datum(pg_sys::pg_blocking_pids, &[Some(Datum::from(waiter.pid))]);
-        let array = array.expect("not null").cast_mut_ptr::<pg_sys::ArrayType>();
-        let (mut pids, mut count) = (std::ptr::null_mut(), 0);
-        pg_sys::deconstruct_array(
-            array,
-            pg_sys::INT4OID,
-            4,
-            true,
-            b'i' as _,
-            &mut pids,
-            std::ptr::null_mut(),
-            &mut count,
-        );
-        (0..count as usize).map(move |index| (*pids.add(index)).value() as i32)
+        .filter(|backend| backend.awaited_lock != 0 && !backend.is_notifying && !is_ours(backend.pid))
+        .filter(|backend| queues.insert((backend.awaited_lock, backend.awaited_mode)));
+    let blockers = waiters.flat_map(|waiter| {
+        let is_maintenance = waiter.awaited_mode == pg_sys::ShareUpdateExclusiveLock as i32;
+        blockers_of(waiter.pid).into_iter().map(move |pid| (pid, is_maintenance))
     });
-    pids.collect()
+    blockers.collect()
+}
+
+/// `pg_blocking_pids`. A prepared transaction is 0.
+pub fn blockers_of(pid: i32) -> Vec<i32> {
+    // SAFETY: it takes a pid, and returns an array of integers with no nulls.
+    let ask = || unsafe {
+        let array = pgrx::direct_function_call_as_datum(pg_sys::pg_blocking_pids, &[Some(Datum::from(pid))]);
+        let array = array.expect("not null").cast_mut_ptr::<pg_sys::ArrayType>();
+        let (mut pids, mut count, nulls) = (std::ptr::null_mut(), 0, std::ptr::null_mut());
+        pg_sys::deconstruct_array(array, pg_sys::INT4OID, 4, true, b'i' as _, &mut pids, nulls, &mut count);
+        (0..count as usize).map(|index| (*pids.add(index)).value() as i32).collect()
+    };
+    Scratch::with(|scratch| scratch.run(ask))
 }
 
 /// The bytes of WAL that the server has ever written.

@@ -39,6 +39,7 @@ facts! {
     deadlock_timeout_milliseconds -> i32 = pg_sys::DeadlockTimeout;
     /// 0 on a standby.
     timeline -> u32 = if pg_sys::RecoveryInProgress() { 0 } else { pg_sys::GetWALInsertionTimeLine() };
+    next_full_transaction_id -> u64 = pg_sys::ReadNextFullTransactionId().value;
     next_transaction_id -> u32 = pg_sys::ReadNextFullTransactionId().value as u32;
 
     /// Whether this transaction is set up as pg_dump sets up its own.

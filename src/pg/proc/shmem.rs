@@ -4,16 +4,17 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{c_void, CStr};
 use std::marker::PhantomData;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use pgrx::pg_sys;
 
-use super::session;
+use super::{clock, session, xact};
 use crate::base::plain::{plain, zeroed, Plain};
+use crate::base::time::{Micros, SECOND};
 use crate::pg::compat::{self, HashParameters, HashScan};
 use crate::pg::ffi::{self, entry_point, guarded};
 use crate::pg::global::Global;
-use crate::pg::{memory, scope};
+use crate::pg::{error, memory, scope};
 
 /// What a region asks of the server, and once the server has started, what it got.
 struct Allocation {
@@ -85,9 +86,10 @@ impl<T: Plain + Sync> Region<T> {
 struct Handles {
     area: AtomicU32,
     table: AtomicU64,
+    failed_at: AtomicI64,
 }
 
-plain!(Handles { area, table });
+plain!(Handles { area, table, failed_at });
 
 #[repr(C)]
 struct Entry<V> {
@@ -95,11 +97,12 @@ struct Entry<V> {
     value: V,
 }
 
-/// A dshash table. Closures run under one of its locks, so they are short, and using the table from one would hang.
+/// A dshash table. It can be out of memory, and then lacks entries. Closures run under one of its locks, so they are short, and using the table from one would hang.
 pub struct Map<V> {
     handles: Region<Handles>,
     /// This process's attachment.
     table: Global<Cell<*mut c_void>>,
+    retry_at: Global<Cell<Micros>>,
     /// What the table starts with.
     initial: fn() -> Vec<(u64, V)>,
 }
@@ -107,18 +110,48 @@ pub struct Map<V> {
 impl<V: Plain + Copy> Map<V> {
     pub const fn new(name: &'static CStr, initial: fn() -> Vec<(u64, V)>) -> Self {
         assert!(align_of::<V>() <= pg_sys::MAXIMUM_ALIGNOF as usize);
-        Self { handles: Region::new(name), table: Global::new(Cell::new(null_mut())), initial }
+        Self {
+            handles: Region::new(name),
+            table: Global::new(Cell::new(null_mut())),
+            retry_at: Global::new(Cell::new(0)),
+            initial,
+        }
     }
 
     pub fn request(&'static self) {
         self.handles.request();
     }
 
-    /// Attaches this process, which is the step that can fail.
-    pub fn attach(&self) {
-        if !self.table.get().is_null() {
-            return;
+    /// Runs what may need more shared memory. After a failure nothing is tried for a second.
+    fn allocating(&self, work: impl FnOnce()) -> bool {
+        if clock::steady() < self.retry_at.get() {
+            return false;
         }
+        let work = || {
+            work();
+            Ok(())
+        };
+        let outcome = if scope::in_transaction() { xact::attempt(work) } else { xact::bare(work) };
+        match outcome {
+            Ok(()) => return true,
+            Err(failure) if failure.code.ends_the_transaction() && scope::in_transaction() => error::raise(failure),
+            Err(_) => self.handles.get().expect("the library is preloaded").failed_at.store(clock::steady(), SeqCst),
+        }
+        self.retry_at.set(clock::steady() + SECOND);
+        false
+    }
+
+    /// When any process last found no memory, by the steady clock.
+    pub fn failed_at(&self) -> Micros {
+        self.handles.get().map_or(0, |handles| handles.failed_at.load(SeqCst))
+    }
+
+    /// Returns whether this process is attached.
+    pub fn attach(&self) -> bool {
+        !self.table.get().is_null() || self.allocating(|| self.attach_or_raise())
+    }
+
+    fn attach_or_raise(&self) {
         let (handles, lock) = (self.handles.get().expect("the library is preloaded"), self.handles.0.lock.get());
         // SAFETY: the handles are guarded by the lock, and the mapping lasts as long as the process.
         unsafe {
@@ -140,15 +173,10 @@ impl<V: Plain + Copy> Map<V> {
                 self.table.set(guarded(|| ffi::dshash_create(area, parameters.as_ptr(), null_mut())));
                 handles.area.store(pg_sys::dsa_get_handle(area), SeqCst);
                 handles.table.store(ffi::dshash_get_hash_table_handle(self.table.get()), SeqCst);
-                (self.initial)().into_iter().for_each(|(key, value)| self.update(key, |entry| *entry = value));
+                (self.initial)().into_iter().for_each(|(key, value)| self.insert_or_raise(key, value));
             });
             pg_sys::LWLockRelease(lock);
         }
-    }
-
-    fn attached(&self) -> *mut c_void {
-        self.attach();
-        self.table.get()
     }
 
     /// `entry` is null, or an entry of this table that is locked.
@@ -161,36 +189,51 @@ impl<V: Plain + Copy> Map<V> {
 
     /// A missing entry reads as all zeroes.
     pub fn get(&self, key: u64) -> V {
+        self.attach();
         self.update_existing(key, |value| *value).unwrap_or_else(zeroed)
     }
 
-    /// Allocates nothing.
+    /// Allocates nothing, so it finds nothing unless this process is attached.
     pub fn update_existing<R>(&self, key: u64, work: impl FnOnce(&mut V) -> R) -> Option<R> {
-        let table = self.attached();
+        let table = Some(self.table.get()).filter(|table| !table.is_null())?;
         // SAFETY: the entry comes back locked.
         unsafe { self.locked(guarded(|| ffi::dshash_find(table, (&raw const key).cast(), true)), work) }
     }
 
-    pub fn update<R>(&self, key: u64, work: impl FnOnce(&mut V) -> R) -> R {
-        let (table, mut found) = (self.attached(), false);
+    /// None if there is no memory for a new entry.
+    pub fn update<R>(&self, key: u64, mut work: impl FnMut(&mut V) -> R) -> Option<R> {
+        self.attach().then(|| self.update_existing(key, &mut work))?.or_else(|| {
+            self.allocating(|| self.insert_or_raise(key, zeroed())).then(|| self.update_existing(key, work))?
+        })
+    }
+
+    /// Keeps an entry that is there. This process is attached.
+    fn insert_or_raise(&self, key: u64, value: V) {
+        let (table, mut found) = (self.table.get(), false);
         // SAFETY: the entry comes back locked, and a new one is filled before it is read.
         unsafe {
             let entry = guarded(|| ffi::dshash_find_or_insert(table, (&raw const key).cast(), &mut found));
             if !found {
-                (&raw mut (*entry.cast::<Entry<V>>()).value).write(zeroed());
+                (&raw mut (*entry.cast::<Entry<V>>()).value).write(value);
             }
-            self.locked(entry, work).expect("an entry was found or made")
+            ffi::dshash_release_lock(table, entry);
         }
     }
 
+    /// As `update_existing`, it needs the process to be attached.
     pub fn remove(&self, key: u64) {
-        let table = self.attached();
-        // SAFETY: takes the lock that it needs.
-        unsafe { guarded(|| ffi::dshash_delete_key(table, (&raw const key).cast())) };
+        let table = self.table.get();
+        if !table.is_null() {
+            // SAFETY: takes the lock that it needs.
+            unsafe { guarded(|| ffi::dshash_delete_key(table, (&raw const key).cast())) };
+        }
     }
 
     pub fn retain(&self, mut keep: impl FnMut(u64, &mut V) -> bool) {
-        let (table, mut scan) = (self.attached(), HashScan::default());
+        if !self.attach() {
+            return;
+        }
+        let (table, mut scan) = (self.table.get(), HashScan::default());
         let scan = (&raw mut scan).cast();
         // SAFETY: each entry is locked until the next is fetched.
         unsafe {

@@ -159,6 +159,8 @@ pub trait Listener {
     fn ended(_committed: bool) {}
     /// The subtransaction with this id is rolled back, and with it all that have a greater one.
     fn rolled_back_to(_subtransaction: SubTransactionId) {}
+    /// It is released, and what it has done is its parent's.
+    fn released(_subtransaction: SubTransactionId, _parent: SubTransactionId) {}
 }
 
 /// Has `work` run after each commit from now on, once other processes can learn of its catalog changes. That is later
@@ -237,10 +239,12 @@ unsafe extern "C-unwind" fn on_transaction<L: Listener>(event: XactEvent::Type, 
 unsafe extern "C-unwind" fn on_subtransaction<L: Listener>(
     event: SubXactEvent::Type,
     id: SubTransactionId,
-    _: SubTransactionId,
+    parent: SubTransactionId,
     _: *mut c_void,
 ) {
-    if event == SubXactEvent::SUBXACT_EVENT_ABORT_SUB {
-        entry_point(|| L::rolled_back_to(id));
+    match event {
+        SubXactEvent::SUBXACT_EVENT_ABORT_SUB => entry_point(|| L::rolled_back_to(id)),
+        SubXactEvent::SUBXACT_EVENT_COMMIT_SUB => entry_point(|| L::released(id, parent)),
+        _ => {}
     }
 }

@@ -100,6 +100,7 @@ pub struct BlockReader<'a> {
     blocks: u32,
     ring: pg_sys::BufferAccessStrategy,
     scratch: Scratch,
+    is_serializable: bool,
 }
 
 impl<'a> BlockReader<'a> {
@@ -115,7 +116,17 @@ impl<'a> BlockReader<'a> {
             } else {
                 null_mut()
             };
-            Self { table, blocks, ring, scratch: Scratch::under(table.context()) }
+            Self { table, blocks, ring, scratch: Scratch::under(table.context()), is_serializable: false }
+        }
+    }
+
+    /// For a result that a user's transaction may act on. Under SERIALIZABLE it conflicts as a sequential scan does.
+    pub fn for_query(table: &'a Table) -> Self {
+        // SAFETY: the table is open, and the server decides whether the snapshot needs the lock.
+        unsafe {
+            let snapshot = xact::active_snapshot();
+            guarded(|| ffi::PredicateLockRelation(table.as_ptr(), snapshot));
+            Self { is_serializable: pg_sys::XactIsoLevel == pg_sys::XACT_SERIALIZABLE as i32, ..Self::new(table) }
         }
     }
 
@@ -144,7 +155,18 @@ impl<'a> BlockReader<'a> {
                     // Each row is in a cache line of its own, and fetching them all at once beats waiting for each.
                     (1..=last).filter_map(|offset| block.tuple_at(offset)).for_each(|tuple| prefetch(tuple.t_data));
                     for mut tuple in (1..=last).filter_map(|offset| block.tuple_at(offset)) {
-                        if all_visible || ffi::HeapTupleSatisfiesVisibility(&mut tuple, snapshot, block.buffer) {
+                        let is_visible =
+                            all_visible || ffi::HeapTupleSatisfiesVisibility(&mut tuple, snapshot, block.buffer);
+                        if self.is_serializable {
+                            ffi::HeapCheckForSerializableConflictOut(
+                                is_visible,
+                                block.relation,
+                                &mut tuple,
+                                block.buffer,
+                                snapshot,
+                            );
+                        }
+                        if is_visible {
                             visible[count] = tuple.t_self.ip_posid;
                             count += 1;
                         }
@@ -158,9 +180,14 @@ impl<'a> BlockReader<'a> {
     }
 
     /// Visits the rows of at most `most` evenly spread blocks, and returns how many rows each one stands for.
-    pub fn sample(&mut self, most: u32, mut visit: impl FnMut(&Row)) -> f64 {
+    pub fn sample(&mut self, most: u32, visit: impl FnMut(&Row)) -> f64 {
+        self.sample_from(most, 0, visit)
+    }
+
+    /// The same with the blocks shifted, so that one sample after another covers them all.
+    pub fn sample_from(&mut self, most: u32, shift: u32, mut visit: impl FnMut(&Row)) -> f64 {
         let (all, taken) = (u64::from(self.blocks), u64::from(self.blocks.min(most)));
-        (0..taken).for_each(|step| self.visit((step * all / taken) as u32, &mut visit));
+        (0..taken).for_each(|step| self.visit(((step * all / taken + u64::from(shift)) % all) as u32, &mut visit));
         all as f64 / taken.max(1) as f64
     }
 }

@@ -7,6 +7,7 @@ use crate::pg::{scope, session};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
     AccessShare = 1,
+    RowShare = 2,
     RowExclusive = 3,
     Share = 5,
     ShareRowExclusive = 6,

@@ -202,6 +202,7 @@ copied! {
     const XLOG_HEAP_DELETE: u8 = 0x10;
     const XLHL_KEYS_UPDATED: u8 = 0x10;
     const ClanguageId: Oid = Oid::from_u32(13);
+    const ConstraintRelationId: Oid = Oid::from_u32(2606);
     const DbRoleSettingRelationId: Oid = Oid::from_u32(2964);
     const Anum_pg_db_role_setting_setdatabase: u8 = 1;
     const Anum_pg_db_role_setting_setrole: u8 = 2;
@@ -212,6 +213,7 @@ copied! {
     const Anum_pg_depend_objid: u8 = 2;
     const Anum_pg_depend_refclassid: u8 = 4;
     const Anum_pg_depend_refobjid: u8 = 5;
+    const RewriteRelationId: Oid = Oid::from_u32(2618);
     const InheritsRelationId: Oid = Oid::from_u32(2611);
     const InheritsRelidSeqnoIndexId: Oid = Oid::from_u32(2680);
     const InheritsParentIndexId: Oid = Oid::from_u32(2187);
@@ -311,7 +313,8 @@ mod tests {
     #[test]
     fn what_is_copied_agrees_with_the_servers_headers() {
         let headers = "postgres access/heapam_xlog catalog/pg_db_role_setting catalog/pg_depend catalog/pg_inherits \
-                       catalog/pg_language catalog/pg_partitioned_table lib/dshash utils/pgstat_internal utils/timeout";
+                       catalog/pg_language catalog/pg_partitioned_table catalog/pg_rewrite lib/dshash \
+                       catalog/pg_constraint utils/pgstat_internal utils/timeout";
         let mut source: String = headers.split(' ').map(|header| format!("#include \"{header}.h\"\n")).collect();
         for (expression, value) in super::copied_facts() {
             source += &format!("_Static_assert({expression} == {value}, \"{expression}\");\n");

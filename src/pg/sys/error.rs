@@ -82,6 +82,12 @@ pub unsafe fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
+/// Raises the server's error if the stack is nearly used up.
+pub fn check_stack() {
+    // SAFETY: only raises an error.
+    unsafe { super::ffi::guarded(|| super::ffi::check_stack_depth()) }
+}
+
 /// Lets a cancel or a shutdown take effect.
 pub fn check_for_interrupts() {
     // SAFETY: this is the server's CHECK_FOR_INTERRUPTS.

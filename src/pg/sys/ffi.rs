@@ -15,6 +15,18 @@ extern "C-unwind" {
     pub fn enable_timeout_after(id: c_int, milliseconds: c_int);
     pub fn disable_all_timeouts(keep_indicators: bool);
     pub fn pgstat_get_xact_stack_level(nest_level: c_int) -> *mut c_void;
+    pub fn PredicateLockRelation(table: Relation, snapshot: Snapshot);
+    pub fn DeconstructFkConstraintRow(
+        tuple: HeapTuple,
+        count: *mut c_int,
+        own_columns: *mut i16,
+        referenced_columns: *mut i16,
+        operators: *mut Oid,
+        referenced_operators: *mut c_void,
+        own_operators: *mut c_void,
+        set_count: *mut c_void,
+        set_columns: *mut c_void,
+    );
     pub fn ExecGetTriggerResultRel(estate: *mut EState, table: Oid, root: *mut ResultRelInfo) -> *mut ResultRelInfo;
 
     pub fn dshash_create(area: *mut dsa_area, parameters: *const c_void, arg: *mut c_void) -> *mut c_void;
@@ -34,6 +46,13 @@ extern "C-unwind" {
     // For runs of calls that one guard covers.
     pub fn LockBuffer(buffer: Buffer, mode: c_int);
     pub fn HeapTupleSatisfiesVisibility(tuple: HeapTuple, snapshot: Snapshot, buffer: Buffer) -> bool;
+    pub fn HeapCheckForSerializableConflictOut(
+        visible: bool,
+        table: Relation,
+        tuple: HeapTuple,
+        buffer: Buffer,
+        snapshot: Snapshot,
+    );
     pub fn index_getnext_tid(scan: IndexScanDesc, direction: ScanDirection::Type) -> ItemPointer;
 
     pub fn makeConst(

@@ -62,6 +62,18 @@ impl Version {
     pub fn tid(self) -> Tid {
         self.tid
     }
+
+    pub fn table(self) -> Oid {
+        self.table
+    }
+
+    pub fn file(self) -> u32 {
+        self.file
+    }
+
+    pub fn xmin(self) -> u32 {
+        self.xmin
+    }
 }
 
 /// A row, lent to a closure.

@@ -10,6 +10,7 @@ pub struct Column {
     pub number: i16,
     pub name: String,
     pub type_oid: Oid,
+    pub collation: Oid,
     pub declared_modifier: i32,
     /// Of the base type, for a domain.
     pub type_modifier: i32,
@@ -32,6 +33,7 @@ impl Column {
                     text::from_c(column.attname.data.as_ptr())
                 },
                 type_oid: column.atttypid,
+                collation: column.attcollation,
                 declared_modifier: column.atttypmod,
                 type_modifier,
                 generated: column.attgenerated != 0,

@@ -53,18 +53,14 @@ impl Index {
 
     unsafe fn leading(row: &Row, index: &pg_sys::FormData_pg_index) -> Option<Leading> {
         let tree = |datum: Datum| pg_sys::stringToNode(pg_sys::text_to_cstring(datum.cast_mut_ptr()));
-        let column_of =
-            |node: *mut pg_sys::Expr| list::node_as::<pg_sys::Var>(node, NodeTag::T_Var).map(|column| column.varattno);
         let order =
             *(*row.datum(pg_sys::Anum_pg_index_indclass as i16)?.cast_mut_ptr::<pg_sys::oidvector>()).values.as_ptr();
         let method =
             cached(SysCacheIdentifier::CLAOID, &[order.into()], |class: &pg_sys::FormData_pg_opclass| class.opcmethod)?;
         let column = *index.indkey.values.as_ptr();
-        let complete = row.datum(pg_sys::Anum_pg_index_indpred as i16).is_none_or(|predicate| {
-            list::node_as::<pg_sys::NullTest>(tree(predicate), NodeTag::T_NullTest).is_some_and(|test| {
-                test.nulltesttype == pg_sys::NullTestType::IS_NOT_NULL && column_of(test.arg) == Some(column)
-            })
-        });
+        let complete = row
+            .datum(pg_sys::Anum_pg_index_indpred as i16)
+            .is_none_or(|predicate| tested_for_value(tree(predicate).cast()) == Some(column));
         if method != pg_sys::BTREE_AM_OID || order.to_u32() >= pg_sys::FirstNormalObjectId || !complete {
             return None;
         }
@@ -81,7 +77,17 @@ impl Index {
         Some(Leading::Call {
             function: call.funcid,
             constant,
-            columns: arguments.map(column_of).collect::<Option<_>>()?,
+            columns: arguments.map(|argument| column_of(argument)).collect::<Option<_>>()?,
         })
     }
+}
+
+unsafe fn column_of(node: *mut pg_sys::Expr) -> Option<i16> {
+    list::node_as::<pg_sys::Var>(node, NodeTag::T_Var).map(|column| column.varattno)
+}
+
+/// The column, if the node is `column IS NOT NULL`.
+pub unsafe fn tested_for_value(node: *mut pg_sys::Node) -> Option<i16> {
+    let test = list::node_as::<pg_sys::NullTest>(node, NodeTag::T_NullTest)?;
+    (test.nulltesttype == pg_sys::NullTestType::IS_NOT_NULL && !test.argisrow).then(|| column_of(test.arg))?
 }

@@ -2,6 +2,7 @@
 
 mod class;
 mod column;
+mod constraint;
 mod index;
 mod scan;
 mod trigger;
@@ -13,10 +14,11 @@ use pgrx::pg_sys::{self, Oid, SysCacheIdentifier};
 
 pub use self::class::{children, is_detaching, lineage, parents, partition_bound, range_key_column, Class};
 pub use self::column::Column;
-pub use self::index::{Index, Leading};
+pub use self::constraint::ForeignKey;
+pub use self::index::{tested_for_value, Index, Leading};
 pub(super) use self::scan::scan;
 use self::scan::{cached, scan_catalog, select, with_cached, Lookup};
-pub use self::trigger::Trigger;
+pub use self::trigger::{OnDelete, Trigger};
 use crate::pg::datum::FromSql;
 use crate::pg::{compat, scope, text};
 
@@ -75,6 +77,16 @@ fn dependents(catalog: Oid, object: Oid) -> Vec<(Oid, Oid)> {
         });
     }
     found
+}
+
+/// Whether a view, a rule or a function names the table, or anything uses its row type.
+pub fn is_depended_on(table: Oid) -> bool {
+    scope::require_transaction();
+    // SAFETY: a cache look-up.
+    let row_type = unsafe { pg_sys::get_rel_type_id(table) };
+    let is_code = |catalog| [compat::RewriteRelationId, pg_sys::ProcedureRelationId].contains(&catalog);
+    dependents(pg_sys::RelationRelationId, table).iter().any(|dependent| is_code(dependent.0))
+        || dependents(pg_sys::TypeRelationId, row_type).iter().any(|dependent| dependent.0 != pg_sys::TypeRelationId)
 }
 
 pub fn is_empty_schema(schema: Oid) -> bool {

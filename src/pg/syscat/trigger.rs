@@ -15,6 +15,16 @@ const TRIGGERS_OF_TABLE: Lookup =
 const TRIGGER: Lookup = Lookup::new(pg_sys::TriggerRelationId, pg_sys::TriggerOidIndexId, pg_sys::Anum_pg_trigger_oid);
 const ALL_TRIGGERS_OF_FUNCTION: Lookup = Lookup::new(pg_sys::TriggerRelationId, 0, pg_sys::Anum_pg_trigger_tgfoid);
 
+/// What a foreign key does about the rows that refer to a deleted one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnDelete {
+    /// NO ACTION or RESTRICT
+    Refuse,
+    Cascade,
+    /// SET NULL or SET DEFAULT
+    Update,
+}
+
 #[derive(Clone, PartialEq, Eq)]
 pub struct Trigger {
     pub oid: Oid,
@@ -28,6 +38,9 @@ pub struct Trigger {
     pub is_clone: bool,
     /// Made by the server, for a constraint.
     pub is_internal: bool,
+    pub constraint: Oid,
+    /// INITIALLY DEFERRED
+    pub is_deferred: bool,
     pub columns: Vec<i16>,
     pub argument: Vec<u8>,
     conditional: bool,
@@ -47,6 +60,8 @@ impl Trigger {
             enabled: trigger.tgenabled as u8,
             is_clone: trigger.tgparentid != Oid::INVALID,
             is_internal: trigger.tgisinternal,
+            constraint: trigger.tgconstraint,
+            is_deferred: trigger.tginitdeferred,
             columns: trigger.tgattr.values.as_slice(trigger.tgattr.dim1 as usize).to_vec(),
             argument: arguments.split(|&byte| byte == 0).next().unwrap_or_default().to_vec(),
             conditional: row.datum(pg_sys::Anum_pg_trigger_tgqual as i16).is_some(),
@@ -87,9 +102,27 @@ impl Trigger {
         self.kind & pg_sys::TRIGGER_TYPE_DELETE != 0
     }
 
+    pub fn is_before(&self) -> bool {
+        self.kind & pg_sys::TRIGGER_TYPE_BEFORE != 0
+    }
+
+    pub fn fires_at_origin(&self) -> bool {
+        matches!(self.enabled, b'A' | b'O')
+    }
+
+    /// None unless it is the RI trigger for a deleted parent.
+    pub fn referential_action(&self) -> Option<OnDelete> {
+        match self.function.to_u32() {
+            pg_sys::F_RI_FKEY_NOACTION_DEL | pg_sys::F_RI_FKEY_RESTRICT_DEL => Some(OnDelete::Refuse),
+            pg_sys::F_RI_FKEY_CASCADE_DEL => Some(OnDelete::Cascade),
+            pg_sys::F_RI_FKEY_SETNULL_DEL | pg_sys::F_RI_FKEY_SETDEFAULT_DEL => Some(OnDelete::Update),
+            _ => None,
+        }
+    }
+
     pub fn may_change_rows(&self) -> bool {
         self.per_row()
-            && self.kind & pg_sys::TRIGGER_TYPE_BEFORE != 0
+            && self.is_before()
             && self.kind & (pg_sys::TRIGGER_TYPE_INSERT | pg_sys::TRIGGER_TYPE_UPDATE) != 0
     }
 
@@ -100,7 +133,7 @@ impl Trigger {
             && self.kind & both == both
             && self.columns.is_empty()
             && !self.conditional
-            && matches!(self.enabled, b'A' | b'O')
+            && self.fires_at_origin()
     }
 
     /// Enabled, but not under `session_replication_role = replica`.

@@ -1,35 +1,33 @@
-//! One table that stores rows: when it is due, and what each step has taught about it.
+//! One table that stores rows: runs the steps that its `Course` asks for, and tells it what came of them.
 
 mod batch;
 mod state;
 
-use self::batch::Batch;
+pub use self::batch::now;
+use self::batch::{Batch, Stage};
 pub use self::state::Leaf;
+use super::find;
 use crate::base::error::{Code, Error};
-use crate::base::plain::FixedText;
-use crate::base::time::{Micros, MILLISECOND, MINUTE, NEVER, SECOND};
-use crate::domain::pacing::{Budget, Usage};
-use crate::domain::retry::Cause;
-use crate::domain::schedule::PassKind;
+use crate::base::time::{Micros, MILLISECOND, NEVER};
+use crate::domain::course::{Course, Effort, Lane, Left, Method, Now, Obstacle, Outcome, Verdict};
+use crate::domain::pacing::{self, Budget, Urgency, Usage};
 use crate::engine::expiry::delete::Fate;
-use crate::pg::{clock, error, lock, session, xact, Oid};
-use crate::shared;
-use crate::shared::table::{Basis, Progress};
+use crate::expire::Group;
+use crate::pg::{lock, session, xact, Oid};
+use crate::shared::table::{self, Basis, Progress};
 use crate::shared::wakeup::{Mark, Wakeup};
+use crate::shared::{readers, uptime};
+
+/// A lock that is gone by the second try is not worth a mention.
+const NOTABLE_WAIT: Micros = 200 * MILLISECOND;
 
 impl Leaf {
     pub fn resume(oid: Oid, root: Oid, revision: Micros) -> Self {
-        let mut progress = shared::table::update(oid, |entry| entry.progress);
-        let clock_steps = shared::uptime::steps();
+        let (mut progress, clock_steps) = (table::get(oid).progress, uptime::steps());
         if (progress.basis.revision, progress.basis.clock_steps) != (revision, clock_steps) {
-            progress = Progress {
-                basis: Basis { revision, clock_steps, ..Basis::default() },
-                oldest: NEVER,
-                ..Progress::default()
-            };
+            let basis = Basis { revision, clock_steps, ..Basis::default() };
+            progress = Progress { basis, mark: Mark::default(), course: Course::new(Method::default()) };
         }
-        progress.lost_retry_at =
-            [progress.lost_retry_at, progress.retry_at].into_iter().filter(|&at| at != 0).min().unwrap_or(0);
         Self::with(oid, root, progress)
     }
 
@@ -39,143 +37,140 @@ impl Leaf {
 
     pub fn assume_written(&mut self) {
         self.progress.mark = Mark::default();
-        shared::table::update_existing(self.oid, |entry| entry.progress.mark = Mark::default());
+        table::update_existing(self.oid, |entry| entry.progress.mark = Mark::default());
     }
 
-    pub fn oldest(&self) -> Micros {
-        self.progress.oldest
-    }
-
-    fn next_pass(&mut self, tables: usize) -> (PassKind, Micros) {
+    /// The lane whose turn is next, and when.
+    pub fn next(&mut self, now: Now, tables: usize) -> (Lane, Micros) {
         if self.wakeup().has_fired(self.progress.mark) {
-            self.progress.schedule.note_write();
+            self.progress.course.note_write();
         }
-        let progress = &self.progress;
-        let (kind, at) = progress.schedule.next(tables);
-        if progress.in_pass {
-            (if progress.pass_is_full { PassKind::Full } else { PassKind::Due }, 0)
-        } else if progress.lost_retry_at != 0 && progress.lost_retry_at <= at {
-            // The rows that another worker had set aside have to be found again.
-            (PassKind::Full, progress.lost_retry_at)
-        } else {
-            (kind, at)
-        }
+        self.progress.course.next(now, tables)
     }
 
-    pub fn due_at(&mut self, tables: usize) -> Micros {
-        let drop_at = if self.drop_at == 0 { NEVER } else { self.drop_at };
-        self.next_pass(tables).1.min(self.retries.due_at()).min(drop_at).max(self.not_before)
+    pub fn urgency(&mut self, lane: Lane, now: Now) -> Urgency {
+        let (seen, hidden_rows) = (&mut self.readers, readers::hidden_rows(self.oid));
+        if seen.at.is_none_or(|at| now.steady - at >= 100 * MILLISECOND) {
+            let duty = |at| pacing::duty_for_readers(hidden_rows.wrapping_sub(seen.hidden_rows), now.steady - at);
+            (seen.duty, seen.hidden_rows, seen.at) = (seen.at.map_or(0.0, duty), hidden_rows, Some(now.steady));
+        }
+        let course = &self.progress.course;
+        Urgency {
+            late_by: now.wall.saturating_sub(course.oldest(lane)),
+            duty: course.inflow.needed_duty().max(seen.duty),
+        }
     }
 
     /// Runs one transaction.
-    pub fn step(&mut self, budget: Budget, tables: usize) -> Usage {
-        let (started, wal) = (clock::wall(), session::wal_written());
-        let (kind, pass_at) = self.next_pass(tables);
-        let retry = self.retries.due_at() <= started && (pass_at > started || !self.retried_last);
-        self.retried_last = retry;
-        if !retry && !self.progress.in_pass {
-            // Before the snapshot: a commit that it misses will fire the wake-up.
-            let mark = self.wakeup().arm();
-            if mark.count != std::mem::replace(&mut self.progress.mark, mark).count {
-                self.progress.schedule.note_write();
-            }
+    pub fn step(&mut self, lane: Lane, budget: Budget) -> Usage {
+        let (started, wal) = (now(), session::wal_written());
+        // Before the snapshot: a commit that it misses will fire the wake-up.
+        let mark = self.wakeup().arm();
+        if std::mem::replace(&mut self.progress.mark, mark) != mark {
+            self.progress.course.note_write();
         }
-
-        let mut batch = Batch::default();
-        let outcome = xact::run(|| self.work((!retry).then_some(kind), budget, &mut batch));
+        if self.progress.course.begin(lane, started, session::next_full_transaction_id()) {
+            self.legs[lane.number()] = None;
+        }
+        let (stage, name, group) = (Stage::Locking, String::new(), Group::default());
+        let mut batch =
+            Batch { lane, stage, name, reading: 0, done_at: None, group, runs_user_code: false, complaint: None };
+        let result = xact::run(|| self.work(budget, &mut batch));
         if batch.runs_user_code {
             lock::release_advisory();
         }
-        let finished = clock::wall();
-        let mut usage = Usage { started, finished, rows: 0, wal_bytes: session::wal_written() - wal };
-        let searching = batch.deleting_since.unwrap_or(finished) - started;
-        if !retry {
-            self.progress.schedule.spent(kind, searching);
-        }
 
-        let complaint = match outcome {
-            Ok(fates) => {
-                usage.rows = fates.iter().filter(|&&fate| fate == Fate::Done).count() as u64;
-                self.cost.observe(batch.victims.len(), finished - started - searching, usage.wal_bytes);
-                self.wait = 0;
-                self.settle(&batch, &fates, finished)
-            }
-            Err(failure) => Some(self.recover(&batch, &failure, finished)),
-        };
-        self.publish(&batch, complaint, searching, finished);
-        usage
-    }
-
-    /// Sets aside the rows that a committed batch had to leave, and says why.
-    fn settle(&mut self, batch: &Batch, fates: &[Fate], now: Micros) -> Option<String> {
-        let mut complaint = None;
-        for (victim, fate) in batch.victims.iter().zip(fates) {
-            let (cause, reason) = match fate {
-                Fate::Locked => (Cause::Locked, "a row is locked by another transaction"),
-                Fate::Spared => (Cause::Refused, "a BEFORE DELETE trigger returned NULL or changed the row"),
-                _ => continue,
-            };
-            self.retries.block(victim.tid().0, victim.due(), cause, now);
-            // Meeting a row that is just being renewed is no news.
-            if cause == Cause::Refused || batch.retried.is_some() {
-                complaint = Some(reason.to_owned());
-            }
-        }
-        batch.retried.iter().for_each(|group| self.retries.succeeded(group));
-        complaint
-    }
-
-    fn recover(&mut self, batch: &Batch, failure: &Error, now: Micros) -> String {
-        let rows = batch.victims.iter().map(|victim| (victim.tid().0, victim.due()));
-        if batch.victims.is_empty() {
-            self.wait =
-                (self.wait * 2).clamp(50 * MILLISECOND, if failure.code == Code::LOCKED { SECOND } else { MINUTE });
-            self.not_before = now + self.wait;
-        } else if batch.victims.len() == 1 || batch.deleting_since.is_none() {
-            rows.for_each(|(row, expiry)| self.retries.block(row, expiry, Cause::Refused, now));
-            batch.retried.iter().for_each(|group| self.retries.release(group));
+        let (finished, wal_bytes) = (now(), session::wal_written() - wal);
+        let deleting = if let Stage::Deleting { since, .. } = batch.stage {
+            batch.done_at.unwrap_or(finished.steady) - since
         } else {
-            self.retries.suspect(rows);
-        }
-        // Not the detail, which may quote a row to someone who may only monitor.
-        format!("{} (SQLSTATE {})", failure.message, String::from_utf8_lossy(&failure.code.0))
+            0
+        };
+        let effort = Effort { total: finished.steady - started.steady, reading: batch.reading, deleting, wal_bytes };
+        let outcome = match result {
+            Ok(fates) => self.settle(&mut batch, &fates),
+            Err(failure) => self.recover(&mut batch, failure, deleting),
+        };
+        let verdict = self.progress.course.learn(batch.lane, outcome, effort, finished);
+        self.advance(&mut batch, verdict, finished);
+        self.publish(&batch, effort.total - deleting, finished);
+        let rows = if let Outcome::Committed { deleted, .. } = outcome { deleted as u64 } else { 0 };
+        Usage { started: started.steady, finished: finished.steady, rows, wal_bytes }
     }
 
-    fn publish(&mut self, batch: &Batch, complaint: Option<String>, searching: Micros, now: Micros) {
-        let progress = &mut self.progress;
-        progress.retry_at = if self.retries.is_empty() { 0 } else { self.retries.due_at().max(1) };
-        progress.retry_cursor = self.retries.cursor;
-        // The figures fall only when no pass is under way and no row that was set aside has yet to be found again.
-        if progress.in_pass || progress.lost_retry_at != 0 {
-            progress.blocked_rows = progress.blocked_rows.max(self.retries.blocked());
-        } else if progress.schedule.has_begun() {
-            progress.blocked_rows = self.retries.blocked();
-            progress.oldest =
-                progress.schedule.next_expiry.min(progress.schedule.next_release()).min(self.retries.oldest());
+    fn settle(&mut self, batch: &mut Batch, fates: &[Fate]) -> Outcome {
+        if let Some(lineup) = self.legs[batch.lane.number()].as_mut().and_then(|leg| leg.lineup.as_mut()) {
+            lineup.settle(&batch.group, fates);
         }
-        shared::table::update(self.oid, |entry| entry.progress = *progress);
+        // Meeting a row that is just being renewed is no news.
+        if fates.contains(&Fate::Locked) && matches!(batch.lane, Lane::Retry(_)) {
+            batch.complaint = Some(Error::new(Code::LOCKED, "a row is locked by another transaction"));
+        }
+        let deleted = batch.group.victims.iter().zip(fates).filter(|row| *row.1 == Fate::Done);
+        let (deleted, oldest) = deleted.fold((0, NEVER), |(count, oldest), row| (count + 1, row.0.due().min(oldest)));
+        Outcome::Committed { tried: fates.len(), deleted, oldest }
+    }
 
-        // A lock that is gone by the second try is not worth a mention.
-        let complaint = complaint.filter(|_| !batch.name.is_empty() || self.wait >= 200 * MILLISECOND);
-        let mut news = false;
-        shared::table::update(self.root, |entry| {
-            (entry.counters.last_run, entry.counters.busy_time) = (now, entry.counters.busy_time + searching);
-            if let Some(complaint) = &complaint {
-                news = now - entry.logged_at > MINUTE;
-                (entry.last_error, entry.logged_at) =
-                    (FixedText::new(complaint), if news { now } else { entry.logged_at });
+    fn recover(&mut self, batch: &mut Batch, failure: Error, took: Micros) -> Outcome {
+        let (is_locked, lane) = (matches!(failure.code, Code::LOCKED | Code::DEADLOCK), batch.lane.number());
+        let queue = self.legs[lane].as_mut().and_then(|leg| leg.lineup.as_mut()).map(|lineup| &mut lineup.queue);
+        let outcome = match (batch.stage, queue) {
+            (Stage::Deleting { limit, .. }, Some(queue)) => {
+                let gave_way = failure.code == Code::CANCELLED && took < limit;
+                let obstacle = if is_locked || gave_way { Obstacle::Locked } else { Obstacle::Refused };
+                let tried = batch.group.victims.len();
+                Outcome::Failed { tried, is_indivisible: queue.is_group_indivisible(), obstacle }
             }
+            (Stage::Preparing, Some(queue)) if !failure.code.ends_the_transaction() => {
+                queue.apply(Verdict::All(Obstacle::Refused));
+                Outcome::Committed { tried: 0, deleted: 0, oldest: NEVER }
+            }
+            (stage, _) => {
+                if stage == Stage::Finding {
+                    self.drop_leg(lane);
+                }
+                Outcome::Stumbled { is_locked: failure.code.ends_the_transaction() }
+            }
+        };
+        batch.complaint = Some(failure);
+        outcome
+    }
+
+    /// Moves the lane on over the rows that have been dealt with.
+    fn advance(&mut self, batch: &mut Batch, verdict: Verdict, now: Now) {
+        let Some(leg) = self.legs[batch.lane.number()].as_deref_mut() else { return };
+        let Some(lineup) = &mut leg.lineup else { return };
+        lineup.queue.apply(verdict);
+        if let (None, Some(cause)) = (&batch.complaint, lineup.cause.take()) {
+            batch.complaint = Some(cause);
+        }
+        let (kept, next_writer) = (lineup.queue.take_kept(), session::next_full_transaction_id());
+        let left = kept.into_iter().map(|(row, obstacle)| {
+            let found = find::spot(&lineup.found(row), next_writer);
+            Left { obstacle, found, stored: leg.rewritten.remove(&found.place).unwrap_or(found) }
         });
-        if let Some(complaint) = complaint.filter(|_| news) {
-            let name = if batch.name.is_empty() {
-                format!("the table with OID {}", self.oid.to_u32())
-            } else {
-                batch.name.clone()
-            };
-            error::log(
-                Error::note(format!("pg_ttl could not delete expired rows from {name}: {complaint}"))
-                    .hint("See ttl.stats."),
-            );
+        let open = lineup.queue.first_open().map(|row| lineup.found(row).tid().0);
+        self.progress.course.advance(batch.lane, leg.scan.stretch(open), left, now);
+        if open.is_none() {
+            lineup.note_pinned(&mut leg.pinned);
+            leg.lineup = None;
+            if leg.scan.is_read() {
+                self.legs[batch.lane.number()] = None;
+            }
+        }
+    }
+
+    fn publish(&self, batch: &Batch, searching: Micros, now: Now) {
+        table::update(self.oid, |entry| entry.progress = self.progress);
+        table::update(self.root, |entry| {
+            (entry.counters.last_run, entry.counters.busy_time) = (now.wall, entry.counters.busy_time + searching);
+        });
+        let wait = self.progress.course.stumbling_for();
+        let is_notable = |failure: &&Error| failure.code != Code::LOCKED || wait == 0 || wait >= NOTABLE_WAIT;
+        if let Some(failure) = batch.complaint.as_ref().filter(is_notable) {
+            let by_oid = format!("the table with OID {}", self.oid.to_u32());
+            let name = if batch.name.is_empty() { &by_oid } else { &batch.name };
+            table::complain(self.root, &format!("delete expired rows from {name}"), failure);
         }
     }
 }

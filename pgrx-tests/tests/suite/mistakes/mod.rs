@@ -34,14 +34,14 @@ fn live_rows(db: &mut Conn, rows: u32, arguments: &str) {
 }
 
 /// Sets how far the clock of a server that `boot_with_clock` has started is ahead, as in `+365d`.
-fn set_clock(cluster: &Cluster, offset: &str) {
+pub fn set_clock(cluster: &Cluster, offset: &str) {
     // The file is read at any time, so it is replaced in one step.
     fs::write(cluster.path().join("clock.new"), offset).unwrap();
     fs::rename(cluster.path().join("clock.new"), cluster.path().join("clock")).unwrap();
 }
 
 /// Before 16 the postmaster forks inside `select`, where libfaketime is switched off, so workers get the real time.
-fn clock_reaches_workers() -> bool {
+pub fn clock_reaches_workers() -> bool {
     server_major() >= 16
 }
 
@@ -55,7 +55,7 @@ fn boot_with_clock(cluster: &Cluster, offset: &str) {
     checked(start.args(["start", "-w", "-l", "server.log"]));
 }
 
-fn start_with_clock(settings: &[&str]) -> Cluster {
+pub fn start_with_clock(settings: &[&str]) -> Cluster {
     let cluster = Cluster::with(settings);
     cluster.stop("fast");
     boot_with_clock(&cluster, "+0");

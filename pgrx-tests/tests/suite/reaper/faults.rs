@@ -13,7 +13,7 @@ use super::cluster;
 
 const KEYS: u32 = 400;
 
-fn setting(name: &str, default: u64) -> u64 {
+pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())
 }
 
@@ -55,7 +55,7 @@ fn write(conninfo: &str, seed: u64, running: &Weak<()>) {
     }
 }
 
-fn cluster_with_tables() -> Cluster {
+pub fn cluster_with_tables() -> Cluster {
     let cluster = cluster(&["deadlock_timeout = 50ms"]);
     let mut db = cluster.connect();
     db.run(&schema("stamped", "expire_after('stamped', 1, 'ttl')"));
@@ -66,7 +66,7 @@ fn cluster_with_tables() -> Cluster {
 
 /// Runs `faults` beside three writers. A panic tells the writers to stop and does not wait for them, since they may be
 /// stuck in the server until the cluster is dropped.
-fn while_writing(cluster: &Cluster, seed: u64, faults: impl FnOnce()) {
+pub fn while_writing(cluster: &Cluster, seed: u64, faults: impl FnOnce()) {
     let running = Arc::new(());
     let writers = [0, 1, 2].map(|writer| {
         let (conninfo, running) = (cluster.conninfo("postgres", "postgres"), Arc::downgrade(&running));
@@ -116,7 +116,14 @@ fn no_live_row_is_lost_no_expired_row_is_left_and_each_is_archived_once() {
         }
     });
 
-    let mut db = cluster.connect();
+    let expired = assert_exact_ledgers(&mut cluster.connect());
+    assert!(expired > 2.0 * faults as f64, "{expired}");
+    println!("{expired} rows expired over {faults} faults");
+}
+
+/// Waits until all rows that expire are gone, and returns their number.
+pub fn assert_exact_ledgers(db: &mut Conn) -> f64 {
+    let mut total = 0.0;
     for table in ["stamped", "dated"] {
         db.eventually_stores(table, 50);
         let wrong = format!(
@@ -125,9 +132,9 @@ fn no_live_row_is_lost_no_expired_row_is_left_and_each_is_archived_once() {
         );
         db.expect(&wrong, "");
         let expired = db.number(&format!("SELECT count(*) FROM {table}_gone"));
-        assert!(expired > faults as f64, "{expired}");
         let counted = format!("SELECT sum(deleted_rows) FROM ttl.history WHERE table_name = '{table}'::regclass");
         assert_eq!(db.number(&counted), expired);
-        println!("{table}: {expired} rows expired over {faults} faults");
+        total += expired;
     }
+    total
 }

@@ -1,6 +1,7 @@
 //! Background deletion.
 
 mod basics;
+mod chains;
 mod escalation;
 mod events;
 mod fairness;
@@ -8,8 +9,12 @@ mod faults;
 mod neighbour;
 mod pacing;
 mod partitions;
+mod progress;
 mod rights;
+mod soak;
 mod storage;
+mod stuck;
+mod surroundings;
 mod trouble;
 
 use pg_ttl_tests::{Cluster, Conn};
@@ -52,6 +57,14 @@ fn rate(db: &mut Conn, figure: &str, seconds: f64) -> f64 {
     (end.1 - start.1) / (end.0 - start.0)
 }
 
+/// 0 for a process that has ended.
+fn private_kilobytes(pid: &str) -> i64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let line = status.lines().find(|line| line.starts_with("RssAnon"));
+    line.map_or(0, |line| line.split_whitespace().nth(1).unwrap().parse().unwrap())
+}
+
+const NEXT_XID: &str = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint";
 const WORKER: &str = "SELECT pid FROM ttl.workers WHERE role = 'worker' AND database = current_database()";
 const WORKER_IS_IN_A_TRIGGER: &str =
     "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'pg_ttl worker' AND wait_event = 'PgSleep'";

@@ -1,8 +1,6 @@
 use pg_ttl_tests::{heavy, timed};
 
-use super::{backlog, cluster, rate, stat, trigger, WORKER};
-
-const NEXT_XID: &str = "SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint";
+use super::{backlog, cluster, private_kilobytes, rate, stat, trigger, NEXT_XID, WORKER};
 
 #[test]
 fn more_pinned_rows_than_a_batch_holds_do_not_stop_the_rest_or_cause_spinning() {
@@ -97,11 +95,9 @@ fn a_workers_memory_stays_flat_over_100000_batches_with_failures_among_them() {
     let mut kilobytes_after = |rows: u32| {
         db.eventually(&format!("SELECT deleted_rows + blocked_rows >= {rows} FROM ttl.stats, pg_sleep(0.1)"), "t");
         let pid = db.one(WORKER);
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-        let line = status.lines().find(|line| line.starts_with("RssAnon")).unwrap();
-        (pid, line.split_whitespace().nth(1).unwrap().parse::<i64>().unwrap())
+        (private_kilobytes(&pid), pid)
     };
     let sizes = [5_000, 30_000, 55_000, 80_000, 105_000].map(&mut kilobytes_after);
-    assert_eq!(sizes[0].0, sizes[4].0, "one process did all the work");
-    assert!(sizes[4].1 - sizes[0].1 < 1024, "{sizes:?}");
+    assert_eq!(sizes[0].1, sizes[4].1, "one process did all the work");
+    assert!(sizes[4].0 - sizes[0].0 < 1024, "{sizes:?}");
 }
