@@ -29,19 +29,19 @@ WITH NO DATA;
 CREATE INDEX _holds_key ON ttl._holds (table_oid);
 COMMENT ON MATERIALIZED VIEW ttl._holds IS 'Internal: holds, and when the server was last seen running.';
 
-CREATE MATERIALIZED VIEW ttl._displaced WITH (vacuum_truncate = false) AS
+CREATE MATERIALIZED VIEW ttl._saved WITH (vacuum_truncate = false) AS
 SELECT 0::oid AS table_oid, ''::text AS data, NULL::timestamptz AS displaced_at, 0::bigint AS expiry, 0::oid AS leaf_oid,
        ''::text AS hold_cause, 0::bigint AS hold_began
 WITH NO DATA;
-CREATE INDEX _displaced_key ON ttl._displaced (table_oid, expiry);
-ALTER MATERIALIZED VIEW ttl._displaced ALTER data SET STATISTICS 0, ALTER expiry SET STATISTICS 0;
-COMMENT ON MATERIALIZED VIEW ttl._displaced IS 'Internal: the rows of ttl.displaced.';
+CREATE INDEX _saved_key ON ttl._saved (table_oid, expiry);
+ALTER MATERIALIZED VIEW ttl._saved ALTER data SET STATISTICS 0, ALTER expiry SET STATISTICS 0;
+COMMENT ON MATERIALIZED VIEW ttl._saved IS 'Internal: the rows of ttl.displaced.';
 
-CREATE MATERIALIZED VIEW ttl._history WITH (vacuum_truncate = false) AS
+CREATE MATERIALIZED VIEW ttl._events WITH (vacuum_truncate = false) AS
 SELECT 0::oid AS table_oid, ''::text AS event, NULL::timestamptz AS at, 0::bigint AS deleted_rows, ''::text AS role_name,
        ''::text AS detail
 WITH NO DATA;
-COMMENT ON MATERIALIZED VIEW ttl._history IS 'Internal: the rows of ttl.history.';
+COMMENT ON MATERIALIZED VIEW ttl._events IS 'Internal: the rows of ttl.history.';
 
 CREATE FUNCTION ttl._require_preloaded() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'pg_ttl_require_preloaded';
 SELECT ttl._require_preloaded();

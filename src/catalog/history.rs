@@ -1,4 +1,4 @@
-//! `ttl._history`: what has happened to each policy, and how many rows have been deleted under it.
+//! `ttl._events`: what has happened to each policy, and how many rows have been deleted under it.
 //!
 //! Writers only add rows, each in the transaction that it is about, so they never wait for each other. A database's one
 //! worker is alone in removing any.

@@ -140,6 +140,8 @@ pub struct Budget {
     pub wal_bytes: f64,
     /// The server's load gives a reason to yield.
     pub is_contended: bool,
+    /// The table goes faster all the same, so the batch does not count against those that do yield.
+    pub has_own_share: bool,
 }
 
 /// A table's reasons not to yield.
@@ -149,6 +151,8 @@ pub struct Urgency {
     pub late_by: Micros,
     /// What it takes to keep up.
     pub duty: f64,
+    /// Its own last batch.
+    pub last: Usage,
 }
 
 /// What one batch has used.

@@ -1,4 +1,4 @@
-//! `ttl._displaced`: protected rows that have made way for a write.
+//! `ttl._saved`: protected rows that have made way for a write.
 //!
 //! A saved row stores why it was protected, and not until when: holds are prolonged by an outage and ended by
 //! `ttl.resume`. It is shown for as long as it is kept by that, and the worker removes it some time after.

@@ -31,6 +31,7 @@ pub struct Throttle {
     /// Until then the load is not known.
     first_sample_at: Micros,
     lag_sampled_at: Micros,
+    /// The last batch on the share that tables have in common.
     last: Usage,
 }
 
@@ -92,10 +93,12 @@ impl Throttle {
             return Err((self.first_sample_at, None));
         }
         let lateness = urgency.late_by as f64 / options.delay_limit().max(1) as f64;
-        let load = if options.yield_to_load() { self.sample(now) } else { Load::default() };
-        let (pace, is_contended) =
-            (Pace::under(load, lateness, urgency.duty), Pace::under(load, lateness, 0.0) != Pace::FULL);
-        let rested_at = self.last.finished + pace.rest(self.last.finished - self.last.started);
+        let load = if options.yield_to_load() { self.sample(now) } else { self.load };
+        let common = Pace::under(load, 0.0, 0.0);
+        let pace = if options.yield_to_load() { Pace::under(load, lateness, urgency.duty) } else { Pace::FULL };
+        let (is_contended, has_own_share) = (options.yield_to_load() && common != Pace::FULL, pace != common);
+        let last = if has_own_share { urgency.last } else { self.last };
+        let rested_at = last.finished + pace.rest(last.finished - last.started);
 
         let (table_rate, cluster_rate, wal_rate) = (
             options.max_rows_per_second(),
@@ -115,12 +118,18 @@ impl Throttle {
         let rows = rows.min(pace.max_rows()).min(options.batch_size() as usize).max(1);
         let capped = waits.into_iter().flatten().any(|wait| Some(wait.1) == family.throttled_by);
         Ok((
-            Budget { time: pace.batch_time(), rows, wal_bytes: pacing::per_batch(wal_rate), is_contended },
+            Budget {
+                time: pace.batch_time(),
+                rows,
+                wal_bytes: pacing::per_batch(wal_rate),
+                is_contended,
+                has_own_share,
+            },
             family.throttled_by.filter(|_| capped),
         ))
     }
 
-    pub fn charge(&mut self, family: &mut Family, usage: Usage) {
+    pub fn charge(&mut self, family: &mut Family, budget: Budget, usage: Usage) {
         let share = |ready_at: &AtomicI64, amount, rate| {
             let _always_ok =
                 ready_at.fetch_update(SeqCst, SeqCst, |at| Some(pacing::charge(at, usage.started, amount, rate)));
@@ -130,7 +139,9 @@ impl Throttle {
         share(&caps::get().rows_ready_at, usage.rows, settings::MAX_ROWS_PER_SECOND.get().into());
         share(&caps::get().wal_ready_at, usage.wal_bytes, settings::max_wal_bytes_per_second());
         caps::get().reaper_wal.fetch_add(usage.wal_bytes as i64, SeqCst);
-        self.last = usage;
+        if !budget.has_own_share {
+            self.last = usage;
+        }
     }
 }
 

@@ -158,7 +158,7 @@ impl Worker {
     /// Works on a policy's tables for about the time of one batch, and returns when it has more to do.
     fn serve(&mut self, family: &mut Family, tables: usize) -> Micros {
         let mut now = leaf::now();
-        let (turn_ends, count, first) = (now.steady + BATCH_TIME, family.leaves.len(), family.turn);
+        let (mut turn_ends, count, first) = (now.steady + BATCH_TIME, family.leaves.len(), family.turn);
         let (mut limit, mut not_before) = (None, 0);
         for at in (0..count).map(|step| (first + step) % count) {
             let (lane, due_at) = family.leaves[at].next(now, tables);
@@ -184,9 +184,14 @@ impl Worker {
             };
             self.slot.report(Activity::Deleting, Some(family.root));
             let usage = family.leaves[at].step(lane, budget);
-            self.throttle.charge(family, usage);
+            self.throttle.charge(family, budget, usage);
             shared::table::update_existing(family.root, |entry| entry.ready_at = family.ready_at);
-            (family.turn, self.turn, self.worked_at) = (at + 1, family.root.to_u32(), usage.finished);
+            self.worked_at = usage.finished;
+            if budget.has_own_share {
+                turn_ends += usage.finished - usage.started;
+            } else {
+                (family.turn, self.turn) = (at + 1, family.root.to_u32());
+            }
             self.after_step(family.leaves[at].oid);
             (now, not_before) = (leaf::now(), 0);
         }

@@ -3,6 +3,7 @@
 mod expire_after;
 mod expire_at;
 mod functions;
+mod wakeups;
 
 use crate::pg::{sql, xact};
 

@@ -43,7 +43,7 @@ impl Lane {
 pub(super) struct Pass {
     is_open: bool,
     /// The first of all, which does a full pass's work too.
-    is_first: bool,
+    pub is_first: bool,
     began: Now,
     first_writer: u64,
     /// It is for the rows that are due by then.

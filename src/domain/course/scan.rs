@@ -114,7 +114,7 @@ impl Scan {
         }
         ranges.0.resize(table_blocks.div_ceil(RANGE) as usize, ALWAYS);
         for (first, &earliest) in (0..end).step_by(RANGE as usize).zip(&ranges.0) {
-            if lane == Lane::Full || earliest <= through {
+            if lane == Lane::Full || course.pass(lane).is_first || earliest <= through {
                 scan.blocks.insert_range(first..first.saturating_add(RANGE).min(end));
             } else {
                 scan.stretch.soonest = scan.stretch.soonest.min((earliest, first));

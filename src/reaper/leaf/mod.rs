@@ -58,6 +58,7 @@ impl Leaf {
         Urgency {
             late_by: now.wall.saturating_sub(course.oldest(lane)),
             duty: course.inflow.needed_duty().max(seen.duty),
+            last: self.last,
         }
     }
 
@@ -95,7 +96,8 @@ impl Leaf {
         self.advance(&mut batch, verdict, finished);
         self.publish(&batch, effort.total - deleting, finished);
         let rows = if let Outcome::Committed { deleted, .. } = outcome { deleted as u64 } else { 0 };
-        Usage { started: started.steady, finished: finished.steady, rows, wal_bytes }
+        self.last = Usage { started: started.steady, finished: finished.steady, rows, wal_bytes };
+        self.last
     }
 
     fn settle(&mut self, batch: &mut Batch, fates: &[Fate]) -> Outcome {

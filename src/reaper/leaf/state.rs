@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::base::time::Micros;
 use crate::domain::course::{Ranges, Scan, Spot};
+use crate::domain::pacing::Usage;
 use crate::expire::{Lineup, Pinned};
 use crate::pg::Oid;
 use crate::shared::table::Progress;
@@ -16,6 +17,7 @@ pub struct Leaf {
     pub(super) legs: [Option<Box<Leg>>; 4],
     pub(super) ranges: Ranges,
     pub(super) readers: Readers,
+    pub(super) last: Usage,
 }
 
 pub(super) struct Leg {
@@ -37,7 +39,15 @@ pub(super) struct Readers {
 
 impl Leaf {
     pub(super) fn with(oid: Oid, root: Oid, progress: Progress) -> Self {
-        Self { oid, root, progress, legs: Default::default(), ranges: Ranges::default(), readers: Readers::default() }
+        Self {
+            oid,
+            root,
+            progress,
+            legs: Default::default(),
+            ranges: Ranges::default(),
+            readers: Readers::default(),
+            last: Usage::default(),
+        }
     }
 
     /// Has the lane choose and read its blocks again, from the first row that has not been dealt with.

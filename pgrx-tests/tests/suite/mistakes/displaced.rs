@@ -52,15 +52,15 @@ fn only_the_owner_reads_saved_rows_and_they_go_with_the_table() {
     let mut guest = cluster.connect_as("postgres", "guest");
     guest.run("BEGIN; INSERT INTO t VALUES (2); ROLLBACK; INSERT INTO t VALUES (1)");
     cluster.connect_as("postgres", "owner").expect(SAVED, "1");
-    db.run("ANALYZE ttl._displaced; REFRESH MATERIALIZED VIEW ttl._displaced");
+    db.run("ANALYZE ttl._saved; REFRESH MATERIALIZED VIEW ttl._saved");
     guest.expect(SAVED, "");
     guest.expect("SELECT FROM ttl._displaced_from('t') UNION ALL SELECT FROM pg_stats WHERE attname = 'data'", "");
-    guest.fails("TABLE ttl._displaced", "55000");
+    guest.fails("TABLE ttl._saved", "55000");
     assert!(!checked(&mut cluster.tool("pg_dump")).contains("\"id\":"));
     db.expect(SAVED, "1");
     db.run("DROP TABLE t");
     db.expect(SAVED, "");
-    db.eventually("SELECT n_tup_del FROM pg_stat_all_tables WHERE relname = '_displaced'", "1");
+    db.eventually("SELECT n_tup_del FROM pg_stat_all_tables WHERE relname = '_saved'", "1");
 }
 
 #[test]

@@ -59,6 +59,6 @@ fn writers_do_not_wait_for_each_other_and_their_counts_are_added_up() {
     other.run("COMMIT PREPARED 'open'");
     db.run("DO 'BEGIN FOR g IN 1..25000 LOOP INSERT INTO t VALUES (g); COMMIT; END LOOP; END'");
     db.run("SELECT ttl.pause('t')");
-    db.eventually("SELECT n_tup_del >= 15000 FROM pg_stat_all_tables WHERE relname = '_history'", "t");
+    db.eventually("SELECT n_tup_del >= 15000 FROM pg_stat_all_tables WHERE relname = '_events'", "t");
     db.expect("SELECT sum(deleted_rows) FROM ttl.history", "25002");
 }

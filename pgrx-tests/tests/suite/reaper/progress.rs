@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use pg_ttl_tests::{eventually, heavy, skipped, timed, Cluster, Conn};
+use pg_ttl_tests::{heavy, skipped, timed, Cluster, Conn};
 
-use super::{backlog, cluster, stat, WORKER};
+use super::{backlog, cluster, stat, trigger};
 use crate::mistakes::{clock_reaches_workers, set_clock, start_with_clock};
 
 /// Keeps every core busy until it is dropped with its cluster, or stopped.
@@ -148,26 +148,16 @@ fn deletion_goes_on_when_the_clock_is_set_back() {
 }
 
 #[test]
-fn tables_whose_wake_ups_collide_across_databases_are_both_woken() {
+fn a_table_that_does_not_yield_starves_none_that_do() {
     let _load = heavy();
-    let cluster = cluster(&["max_locks_per_transaction = 512"]);
-    let mut databases = [cluster.connect(), cluster.create_database("other")];
-    let for_each = |statement: &str| {
-        format!("DO $$ BEGIN FOR i IN 1..600 LOOP EXECUTE format($s${statement}$s$, i); END LOOP; END $$")
-    };
-    for db in &mut databases {
-        db.run(&for_each(
-            "CREATE TABLE s%1$s (at timestamptz); SELECT ttl.expire_at('s%1$s', 'at', use_index => false)",
-        ));
+    let cluster = cluster(&[]);
+    let mut db = cluster.connect();
+    for table in ["first", "eager", "second", "third"] {
+        backlog(&mut db, table, 100_000);
+        trigger(&mut db, table, "AFTER DELETE", "PERFORM pg_sleep(0.001)");
     }
-    let [first, second] = &mut databases;
-    first.eventually("SELECT count(*) FROM ttl.workers WHERE role = 'worker'", "0");
-    // Of this many tables some hash alike. Under one counter for both, the first database's commit would disarm it.
-    first.run(&for_each("INSERT INTO s%s VALUES ('infinity')"));
-    first.eventually(WORKER, "");
-    second.expect("SELECT count(*) FROM ttl.workers WHERE database = 'other'", "0");
-    second.run(&for_each("INSERT INTO s%s VALUES (now())"));
-    eventually("every row is deleted", || {
-        second.number("SELECT sum(deleted_rows) FROM ttl.stats, pg_sleep(0.2)") == 600.0
-    });
+    let _burning = burn(&cluster);
+    db.run("SELECT ttl.configure('eager', yield_to_load => false), ttl.resume('eager'), pg_sleep(0.5)");
+    db.run("SELECT ttl.resume(table_name) FROM ttl.policies");
+    db.eventually("SELECT bool_and(deleted_rows > 20) FROM ttl.stats, pg_sleep(0.1)", "t");
 }
