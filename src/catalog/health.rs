@@ -2,6 +2,7 @@
 
 use super::{archive, family, index, Binding};
 use crate::base::error::Result;
+use crate::base::time::{Micros, Zone, DAY, MINUTE, SECOND};
 use crate::domain::hours::Hours;
 use crate::domain::options::Options;
 use crate::domain::rule;
@@ -46,4 +47,11 @@ pub fn active_hours(options: &Options) -> Result<Option<(Hours, TimeZone)>> {
     let Some(hours) = options.active_hours.as_deref().map(Hours::parse).transpose()? else { return Ok(None) };
     let zone = TimeZone::named(&hours.zone).map_err(|_| rule::missing_zone(&hours.zone))?;
     Ok(Some((hours, zone)))
+}
+
+/// None inside the window. At most a minute, since the zone's clock may jump.
+pub fn closed_for(hours: &Hours, zone: &TimeZone, now: Micros) -> Option<Micros> {
+    let local = zone.to_local(now).rem_euclid(DAY);
+    let seconds = hours.wait((local / SECOND) as u32);
+    (seconds > 0).then(|| (Micros::from(seconds) * SECOND).min(MINUTE))
 }

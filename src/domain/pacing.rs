@@ -162,6 +162,8 @@ pub struct Usage {
     pub finished: Micros,
     pub rows: u64,
     pub wal_bytes: u64,
+    /// The time that it took to put rows in order which later batches are to delete.
+    pub invested: Micros,
 }
 
 /// What a table's rows have cost so far, from which the next batch is sized.

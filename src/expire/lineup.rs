@@ -38,7 +38,9 @@ impl Group {
                 let Some(binding) = Binding::of(table.oid())? else { return Ok(false) };
                 let Some(judge) = mandate.judge(&binding) else { return Ok(false) };
                 let versions: Vec<Version> = victims.iter().map(Victim::version).collect();
-                Ok(versions[0].file() == table.file()
+                // VACUUM may have cut the table short.
+                let is_in_table = |last: &Version| last.file() == table.file() && last.tid().block() < table.blocks();
+                Ok(versions.last().is_some_and(is_in_table)
                     && delete::all_present(table, &versions, |row| judge(row).is_some()))
             };
             if !Table::open(victims[0].version().table(), Mode::RowExclusive, check).unwrap_or(Ok(false))? {

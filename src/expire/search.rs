@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::judge::{Judge, Victim};
 use super::references::{Reference, References};
 use crate::base::time::Micros;
-use crate::catalog::{family, status, Binding};
+use crate::catalog::{family, health, status, Binding};
 use crate::domain::course::Links;
 use crate::domain::state::Reason;
 use crate::engine::foreign_keys::children::Finder;
@@ -23,17 +23,29 @@ pub struct Mandate {
     now: Micros,
     /// The policy's owner has asked, so its own rows' protection has no say.
     erases: bool,
+    /// The most rows a second that the caller deletes.
+    rate: i64,
+}
+
+fn rate_of(leaf: &Binding) -> i64 {
+    Some(leaf.policy.options.max_rows_per_second()).filter(|&rate| rate > 0).unwrap_or(i64::MAX)
 }
 
 impl Mandate {
     pub fn new(leaf: &Binding, now: Micros, erases: bool) -> Self {
-        Self { root: leaf.root, now, erases }
+        Self { root: leaf.root, now, erases, rate: if erases { i64::MAX } else { rate_of(leaf) } }
     }
 
-    /// None unless the table's rows are being deleted: by this caller, or else by the reaper.
+    /// None unless the table's rows are being deleted: by this caller, or else by the reaper and no slower. So a cycle
+    /// through several policies goes from the side of the lowest cap.
     pub(super) fn judge<'a>(&self, leaf: &'a Binding) -> Option<impl Fn(&Row) -> Option<Victim> + 'a> {
         let is_deleting = || {
-            status::lock_for_use(leaf.root, false)
+            let is_open = |hours: Option<_>| {
+                hours.is_none_or(|(hours, zone)| health::closed_for(&hours, &zone, self.now).is_none())
+            };
+            self.rate <= rate_of(leaf)
+                && health::active_hours(&leaf.policy.options).is_ok_and(is_open)
+                && status::lock_for_use(leaf.root, false)
                 && Reason::of(&status::load(leaf.extension, leaf.root), &leaf.policy.rule).is_none()
         };
         let is_own = leaf.root == self.root;

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use crate::base::error::{Code, Error, Result};
+use crate::base::error::{Error, Result};
 use crate::base::time::{Micros, DAY, MINUTE, NEVER, SECOND};
 use crate::catalog::{family, history, triggers, Binding};
 use crate::domain::histogram::Histogram;
@@ -67,7 +67,7 @@ pub fn try_drop(leaf: &Binding, now: Micros) -> Outcome {
         remove(&leaf, partition, delays).map(|()| Outcome { is_dropped: true, ..not_before(NEVER) })
     });
     attempt.unwrap_or_else(|failure| {
-        if failure.code != Code::LOCKED {
+        if !failure.code.ends_the_transaction() {
             let message = format!("the partition cannot be dropped, so its rows go one by one: {}", failure.message);
             return Outcome { failure: Some(Error { message, ..failure }), ..not_before(now + DAY) };
         }

@@ -3,12 +3,11 @@
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 
 use super::roster::Family;
-use crate::base::time::{Micros, Zone, DAY, MILLISECOND, MINUTE, NEVER, SECOND};
+use crate::base::time::{Micros, MILLISECOND, NEVER, SECOND};
+use crate::catalog::health;
 use crate::domain::course::Now;
-use crate::domain::hours::Hours;
 use crate::domain::pacing::{self, Average, Budget, Limit, Load, Pace, Urgency, Usage};
 use crate::pg::load::Demand;
-use crate::pg::zone::TimeZone;
 use crate::pg::{clock, load, sql, xact, Oid};
 use crate::settings;
 use crate::shared::{caps, slot, table};
@@ -86,7 +85,7 @@ impl Throttle {
         Now { wall, steady: now }: Now,
     ) -> Result<(Budget, Option<Limit>), (Micros, Option<Limit>)> {
         let options = &family.policy.options;
-        if let Some(wait) = family.hours.as_ref().and_then(|(hours, zone)| closed_for(hours, zone, wall)) {
+        if let Some(wait) = family.hours.as_ref().and_then(|(hours, zone)| health::closed_for(hours, zone, wall)) {
             return Err((now + wait, Some(Limit::ActiveHours)));
         }
         if options.yield_to_load() && now < self.first_sample_at {
@@ -143,13 +142,6 @@ impl Throttle {
             self.last = usage;
         }
     }
-}
-
-/// None inside the window. At most a minute, since the zone's clock may jump.
-fn closed_for(hours: &Hours, zone: &TimeZone, now: Micros) -> Option<Micros> {
-    let local = zone.to_local(now).rem_euclid(DAY);
-    let seconds = hours.wait((local / SECOND) as u32);
-    (seconds > 0).then(|| (Micros::from(seconds) * SECOND).min(MINUTE))
 }
 
 /// In microseconds. A standby that has replayed all it was sent may still report its last lag for a while.

@@ -40,6 +40,8 @@ struct Worker {
     /// The policy whose turn it was last.
     turn: u32,
     worked_at: Micros,
+    /// The next worker would have to follow the same foreign keys again, so until then this one keeps its turn.
+    stays_until: Micros,
     opened: rustc_hash::FxHashSet<Oid>,
 }
 
@@ -60,6 +62,7 @@ fn worker(slot: usize) {
         chores: Chores::new(history_rows),
         turn,
         worked_at: now,
+        stays_until: 0,
         opened: Default::default(),
     };
     loop {
@@ -75,7 +78,7 @@ fn worker(slot: usize) {
         // A reload that is still to come may start a builder.
         let parked =
             !worker.enabled && wake_at > now + LINGER && !Wakeup::Roster(database).has_fired(worker.roster_mark);
-        if idle || parked || slot.leave.load(SeqCst) {
+        if idle || parked || worker.is_to_leave(now) {
             shared::table::update(Oid::INVALID, |entry| {
                 entry.handover = Handover {
                     mark: worker.any_table_mark,
@@ -102,6 +105,10 @@ fn worker(slot: usize) {
 process_main!(worker);
 
 impl Worker {
+    fn is_to_leave(&self, now: Micros) -> bool {
+        self.slot.leave.load(SeqCst) && (now >= self.stays_until || self.slot.interrupted.load(SeqCst))
+    }
+
     /// Gives each policy that has work one turn, and returns when there is more.
     fn round(&mut self) -> Micros {
         let mut wake_at = self.follow_changes().min(self.chores.run());
@@ -165,10 +172,6 @@ impl Worker {
             if due_at > now.steady {
                 continue;
             }
-            if now.steady >= turn_ends || self.slot.leave.load(SeqCst) {
-                limit = family.throttled_by;
-                break;
-            }
             let urgency = family.leaves[at].urgency(lane, now);
             let budget = match self.throttle.admit(family, urgency, now) {
                 Ok((budget, standing)) => {
@@ -182,11 +185,16 @@ impl Worker {
                     continue;
                 }
             };
+            if now.steady >= turn_ends || self.is_to_leave(now.steady) {
+                (limit, not_before) = (family.throttled_by, 0);
+                break;
+            }
             self.slot.report(Activity::Deleting, Some(family.root));
             let usage = family.leaves[at].step(lane, budget);
             self.throttle.charge(family, budget, usage);
             shared::table::update_existing(family.root, |entry| entry.ready_at = family.ready_at);
             self.worked_at = usage.finished;
+            self.stays_until = self.stays_until.max(usage.finished + 5 * usage.invested);
             if budget.has_own_share {
                 turn_ends += usage.finished - usage.started;
             } else {

@@ -5,6 +5,7 @@
 
 use super::aside::{block_of, Aside, Bound, Obstacle, Spot};
 use super::queue::{Narrowing, Verdict};
+use super::step::{Effort, Extent, Lane, Left, Outcome, Stretch, LANES};
 use super::timing::{Method, Now};
 use crate::base::plain::{plain, Maybe};
 use crate::base::time::{Micros, ALWAYS, MILLISECOND, MINUTE, NEVER, SECOND};
@@ -17,27 +18,6 @@ const TRANSACTION_COST: Micros = MILLISECOND;
 /// Full passes take a twentieth of the time, and may draw on this much of the past.
 const CREDIT: Micros = 5 * SECOND;
 const LONGEST_STRIDE: usize = 20_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
-    /// What has become due: the index from where the last such pass stopped, or the ranges whose earliest row is up.
-    Due,
-    /// What that cannot find: rows written behind it, and those that a hold has released.
-    Full,
-    Retry(Obstacle),
-}
-
-const LANES: [Lane; 4] = [Lane::Due, Lane::Full, Lane::Retry(Obstacle::Locked), Lane::Retry(Obstacle::Refused)];
-
-impl Lane {
-    pub fn number(self) -> usize {
-        match self {
-            Self::Due => 0,
-            Self::Full => 1,
-            Self::Retry(obstacle) => 2 + obstacle as usize,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Pass {
@@ -66,35 +46,6 @@ pub(super) struct Pass {
     wasted: Micros,
 }
 
-/// A leg is for the rows that are due by `through`, in the blocks before `end`.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Extent {
-    pub through: Micros,
-    pub end: u32,
-}
-
-/// How far a leg has got.
-#[derive(Clone, Copy, Debug)]
-pub struct Stretch {
-    pub(super) extent: Extent,
-    pub(super) last_key: Option<u64>,
-    pub(super) is_last_leg: bool,
-    /// None at its end.
-    pub(super) next: Option<u64>,
-    /// The earliest row that is not due yet, with its block.
-    pub(super) soonest: (Micros, u32),
-    pub(super) release: Micros,
-}
-
-/// A row that has to stay for now.
-#[derive(Clone, Copy, Debug)]
-pub struct Left {
-    pub obstacle: Obstacle,
-    pub found: Spot,
-    /// Another, if a trigger has updated it.
-    pub stored: Spot,
-}
-
 #[derive(Clone, Copy, Debug, Default)]
 struct Retry {
     waiting: Aside,
@@ -107,25 +58,6 @@ struct Retry {
     tries: u32,
     /// Some of the rows have not been tried alone.
     has_suspects: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Outcome {
-    /// The transaction failed before it got to any row.
-    Stumbled { is_locked: bool },
-    /// It committed. `oldest` is when the earliest of the deleted rows was due.
-    Committed { tried: usize, deleted: usize, oldest: Micros },
-    /// `is_indivisible`: the rows can only go together, or are one.
-    Failed { tried: usize, is_indivisible: bool, obstacle: Obstacle },
-}
-
-/// Where a step's time went.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Effort {
-    pub total: Micros,
-    pub reading: Micros,
-    pub deleting: Micros,
-    pub wal_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -152,7 +84,6 @@ pub struct Course {
     pub inflow: Inflow,
 }
 
-plain!(Extent { through, end });
 plain!(Pass {
     is_open,
     is_first,
@@ -392,6 +323,8 @@ impl Course {
         self.next_release = self.next_release.min(pass.release);
         if lane == Lane::Due {
             self.covered = stretch.extent.through;
+            // A full pass that began meanwhile stopped short of what was written behind this leg.
+            self.written[1] |= self.written[0];
         }
         if stretch.is_last_leg {
             self.finish(lane, now);

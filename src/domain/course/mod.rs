@@ -12,10 +12,12 @@ mod queue;
 mod scan;
 #[cfg(test)]
 mod simulation;
+mod step;
 mod timing;
 
 pub use aside::{Obstacle, Spot};
-pub use machine::{Course, Effort, Lane, Left, Outcome};
+pub use machine::Course;
 pub use queue::{Links, Narrowing, Queue, Verdict};
 pub use scan::{Ranges, Scan, Seen, RANGE};
+pub use step::{Effort, Lane, Left, Outcome};
 pub use timing::{Method, Now};

@@ -6,7 +6,8 @@
 use roaring::RoaringBitmap;
 
 use super::aside::block_of;
-use super::machine::{Course, Extent, Lane, Stretch};
+use super::machine::Course;
+use super::step::{Extent, Lane, Stretch};
 use crate::base::time::{Micros, ALWAYS, NEVER};
 use crate::domain::rule::has_expired;
 

@@ -346,6 +346,23 @@ fn lonely(seed: u64, indexed: bool, fault: Option<Fault>) -> Result<(), String> 
     Ok(())
 }
 
+/// A row that is written behind a pass under way is found without another write's help.
+fn overtaken(seed: u64, indexed: bool) -> Result<(), String> {
+    let mut world = World::new(seed, indexed, None);
+    for _ in 0..20 {
+        (0..400).for_each(|_| world.write(SECOND, None, true));
+        world.run(SECOND + 300 * MILLISECOND, 0, false, true)?;
+        // A block of its own, which no other row's entry leads to.
+        let (block, due) = (world.blocks.len() as u32, world.now.wall - 400 * MILLISECOND);
+        let spot = Spot { place: u64::from(block) << 16 | 1, writer: world.next_writer, due };
+        world.blocks.push(Some(Row { spot, kept: None, not_before: 0, bound: PROMPT }));
+        world.index.insert((due, block));
+        world.course.note_write();
+        world.run(3 * MINUTE, 0, false, true)?;
+    }
+    Ok(())
+}
+
 /// Rows that cannot go cost next to nothing, and delay no other.
 fn stuck(seed: u64, indexed: bool, fault: Option<Fault>) -> Result<(), String> {
     let mut world = World { turns_per_worker: 4, ..World::new(seed, indexed, fault) };
@@ -381,6 +398,7 @@ fn over_a_million_steps_every_row_goes_within_its_bound() {
     for seed in 0..10 {
         let indexed = seed > 0;
         assert_eq!(mixed(seed, indexed, None, if indexed { 108_000 } else { 30_000 }), Ok(()), "seed {seed}");
+        assert_eq!(overtaken(seed, seed % 2 == 0), Ok(()), "seed {seed}");
         assert_eq!(lonely(seed, seed % 2 == 0, None), Ok(()), "seed {seed}");
     }
 }

@@ -4,28 +4,24 @@
 
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, Datum, FmgrInfo, IndexScanDesc, Oid, Relation, TupleTableSlot};
+use pgrx::pg_sys::{self, FmgrInfo, IndexScanDesc, Oid, Relation, TupleTableSlot};
 use rustc_hash::FxHashMap;
 
+use super::key::{has_every_key, Part};
 use crate::pg::heap::BlockReader;
 use crate::pg::lock::Mode;
 use crate::pg::memory::{self, Scratch};
-use crate::pg::syscat::{self, Column, ForeignKey};
+use crate::pg::syscat::{Column, ForeignKey};
 use crate::pg::table::Table;
 use crate::pg::tuple::{Row, Tid};
 use crate::pg::{compat, error, list, scope, xact};
 
-/// One column of a key.
-struct Part {
-    parent: i16,
-    child: i16,
-    /// parent = child
-    operator: Oid,
-    equals: FmgrInfo,
-    /// For the parent's value and the child's.
-    hashes: Option<[FmgrInfo; 2]>,
-    collation: Oid,
-}
+/// With no index that suits the key, the child is hashed once it has been read this often over, unless it has more rows
+/// than that.
+const MOST_SCANS: u64 = 3;
+const MOST_HASHED: usize = 2_000_000;
+/// Roughly.
+const ROWS_PER_BLOCK: u64 = 50;
 
 /// A scan of an index that some of the key's columns lead.
 struct Probe {
@@ -42,7 +38,13 @@ struct Reference {
     parent_slot: *mut TupleTableSlot,
     child_slot: *mut TupleTableSlot,
     parts: Vec<Part>,
-    probe: Option<Probe>,
+    /// The first is in use. It goes to the back when it has shown `patience` rows of other parents for one.
+    probes: Vec<Probe>,
+    patience: u64,
+    /// The rows of other parents that may still be read before the child is hashed. None once that has been tried.
+    allowance: Option<u64>,
+    /// The hash and the place of each of the child's rows, in order.
+    hashed: Option<Vec<(u32, Tid)>>,
 }
 
 /// Keeps tables and index scans open from one question to the next, since a chain takes one for each of its rows.
@@ -70,7 +72,7 @@ impl Finder {
     }
 
     /// Shows `visit` each row of `child` that refers to one of `parents` by the constraint, with that parent's index. It
-    /// returns whether it wants more of that parent's. Nothing is found by a key that does not compare by plain equality.
+    /// returns whether it wants more of that parent's, and may be shown a row twice. Nothing is found by a key that does not compare by plain equality.
     pub fn children(
         &mut self,
         constraint: Oid,
@@ -83,68 +85,22 @@ impl Finder {
         unsafe {
             let open = || memory::within(context, || Reference::open(constraint, child, snapshot));
             let Some(reference) = self.references.entry((constraint, child)).or_insert_with(open) else { return };
-            if reference.probe.is_none() {
-                return reference.by_hashing(parents, snapshot, visit);
+            if reference.probes.is_empty() && !reference.has_hashed_child() {
+                return reference.by_scan(parents, snapshot, visit);
             }
             for (at, &parent) in parents.iter().enumerate() {
                 error::check_for_interrupts();
-                memory::within(context, || reference.by_index(parent, snapshot, &self.scratch, |row| visit(at, row)));
+                let mut visit = |row: &Row| visit(at, row);
+                if reference.has_hashed_child() {
+                    self.scratch.run(|| reference.by_hash(parent, snapshot, visit));
+                    continue;
+                }
+                while !memory::within(context, || reference.by_index(parent, snapshot, &self.scratch, &mut visit)) {
+                    reference.probes.rotate_left(1);
+                    reference.patience = reference.patience.saturating_mul(2);
+                }
             }
         }
-    }
-}
-
-unsafe fn function(oid: Oid) -> FmgrInfo {
-    let mut function = FmgrInfo::default();
-    pg_sys::fmgr_info(oid, &mut function);
-    function
-}
-
-impl Part {
-    /// None if a value would need a cast, or the two columns' collations disagree on what is equal.
-    unsafe fn new((parent, child): (&Column, &Column), operator: Oid) -> Option<Self> {
-        let ([mut left, mut right], [mut left_hash, mut right_hash]) = ([Oid::INVALID; 2], [Oid::INVALID; 2]);
-        pg_sys::op_input_types(operator, &mut left, &mut right);
-        let is_exact = |collation| collation == Oid::INVALID || pg_sys::get_collation_isdeterministic(collation);
-        let fits = pg_sys::op_mergejoinable(operator, parent.type_oid)
-            && pg_sys::IsBinaryCoercible(parent.type_oid, left)
-            && pg_sys::IsBinaryCoercible(child.type_oid, right)
-            && (parent.collation == child.collation || is_exact(parent.collation) && is_exact(child.collation));
-        let can_hash = pg_sys::op_hashjoinable(operator, parent.type_oid)
-            && pg_sys::get_op_hash_functions(operator, &mut left_hash, &mut right_hash);
-        fits.then(|| Self {
-            parent: parent.number,
-            child: child.number,
-            operator,
-            equals: function(pg_sys::get_opcode(operator)),
-            hashes: can_hash.then(|| [left_hash, right_hash].map(|hash| function(hash))),
-            collation: child.collation,
-        })
-    }
-
-    /// For the index's column of this number, if that orders the child's column as the key compares it.
-    unsafe fn scan_key(&self, index: Relation, number: usize) -> Option<pg_sys::ScanKeyData> {
-        let (form, commuted) = (&*(*index).rd_index, pg_sys::get_commutator(self.operator));
-        let equal = pg_sys::BTEqualStrategyNumber;
-        let fits = form.indkey.values.as_slice(form.indnkeyatts as usize)[number] == self.child
-            && *(*index).rd_indcollation.add(number) == self.collation
-            && pg_sys::get_op_opfamily_strategy(commuted, *(*index).rd_opfamily.add(number)) == equal as i32;
-        let (mut key, [mut left, mut right]) = (pg_sys::ScanKeyData::default(), [Oid::INVALID; 2]);
-        pg_sys::op_input_types(self.operator, &mut left, &mut right);
-        (fits && right == *(*index).rd_opcintype.add(number)).then(|| {
-            let (column, test) = (number as i16 + 1, pg_sys::get_opcode(commuted));
-            pg_sys::ScanKeyEntryInitialize(
-                &mut key,
-                0,
-                column,
-                equal as u16,
-                left,
-                self.collation,
-                test,
-                Datum::from(0),
-            );
-            key
-        })
     }
 }
 
@@ -162,36 +118,33 @@ impl Reference {
         let parts: Vec<Part> = key.columns.iter().map(part).collect::<Option<_>>()?;
         let [parent, child] = [key.parent, child].map(|table| pg_sys::table_open(table, pg_sys::NoLock as i32));
         let [parent_slot, child_slot] = [parent, child].map(|table| pg_sys::table_slot_create(table, null_mut()));
-        Some(Self { probe: Self::probe(child, &parts, snapshot), parent, child, parent_slot, child_slot, parts })
+        let probes = Self::probes(child, &parts, snapshot);
+        let blocks = pg_sys::RelationGetNumberOfBlocksInFork(child, pg_sys::ForkNumber::MAIN_FORKNUM);
+        let allowance = Some(MOST_SCANS * ROWS_PER_BLOCK * u64::from(blocks.max(1)));
+        Some(Self { parent, child, parent_slot, child_slot, parts, probes, patience: 16, allowance, hashed: None })
     }
 
-    /// By the index that most of the key's columns lead.
-    unsafe fn probe(table: Relation, parts: &[Part], snapshot: pg_sys::Snapshot) -> Option<Probe> {
-        let leading = |oid: Oid| {
+    /// First those that more of the key's columns lead.
+    unsafe fn probes(table: Relation, parts: &[Part], snapshot: pg_sys::Snapshot) -> Vec<Probe> {
+        let probe = |oid: Oid| {
             let index = pg_sys::index_open(oid, Mode::AccessShare as i32);
-            let (form, mut keys) = (&*(*index).rd_index, Vec::new());
-            // An index that leaves out only null keys would do too, and is common.
-            let is_whole = list::pointers::<pg_sys::Node>(pg_sys::RelationGetIndexPredicate(index)).all(|test| {
-                syscat::tested_for_value(test).is_some_and(|column| parts.iter().any(|part| part.child == column))
-            });
-            if form.indisvalid && !form.indcheckxmin && (*(*index).rd_rel).relam == pg_sys::BTREE_AM_OID && is_whole {
-                let key = |number| parts.iter().find_map(|part| Some((part.scan_key(index, number)?, part.parent)));
-                keys.extend((0..form.indnkeyatts as usize).map_while(key));
+            let key = |number| parts.iter().find_map(|part| Some((part.scan_key(index, number)?, part.parent)));
+            let (keys, parent_columns): (Vec<_>, Vec<_>) =
+                (0..(*(*index).rd_index).indnkeyatts as usize).map_while(key).unzip();
+            if keys.is_empty() || !has_every_key(index, parts) {
+                pg_sys::index_close(index, Mode::AccessShare as i32);
+                return None;
             }
-            pg_sys::index_close(index, pg_sys::NoLock as i32);
-            (!keys.is_empty()).then_some((oid, keys))
+            Some(Probe { scan: compat::begin_index_scan(table, index, snapshot, keys.len()), keys, parent_columns })
         };
-        let (index, keys) =
-            list::oids(pg_sys::RelationGetIndexList(table)).filter_map(leading).max_by_key(|it| it.1.len())?;
-        let scan =
-            compat::begin_index_scan(table, pg_sys::index_open(index, pg_sys::NoLock as i32), snapshot, keys.len());
-        let (keys, parent_columns) = keys.into_iter().unzip();
-        Some(Probe { scan, keys, parent_columns })
+        let mut probes: Vec<Probe> = list::oids(pg_sys::RelationGetIndexList(table)).filter_map(probe).collect();
+        probes.sort_by_key(|probe| std::cmp::Reverse(probe.keys.len()));
+        probes
     }
 
     unsafe fn close(self) {
         [self.parent_slot, self.child_slot].into_iter().for_each(|slot| pg_sys::ExecDropSingleTupleTableSlot(slot));
-        if let Some(Probe { scan, .. }) = self.probe {
+        for Probe { scan, .. } in self.probes {
             let index = (*scan).indexRelation;
             pg_sys::index_endscan(scan);
             pg_sys::index_close(index, pg_sys::NoLock as i32);
@@ -214,26 +167,32 @@ impl Reference {
         })
     }
 
+    /// Returns false if it has given up on the index.
     unsafe fn by_index(
         &mut self,
         parent: Tid,
         snapshot: pg_sys::Snapshot,
         scratch: &Scratch,
         mut visit: impl FnMut(&Row) -> bool,
-    ) {
-        let (Some(parent), Some(probe)) = (self.parent_at(parent, snapshot), &mut self.probe) else { return };
+    ) -> bool {
+        let (Some(parent), probe) = (self.parent_at(parent, snapshot), &mut self.probes[0]) else { return true };
         for (key, &column) in probe.keys.iter_mut().zip(&probe.parent_columns) {
-            let Some(value) = parent.datum(column) else { return };
+            let Some(value) = parent.datum(column) else { return true };
             key.sk_argument = value;
         }
-        let (scan, is_exact) = (probe.scan, probe.keys.len() == self.parts.len());
+        let (scan, is_whole_key, mut others) = (probe.scan, probe.keys.len() == self.parts.len(), 0);
         pg_sys::index_rescan(scan, probe.keys.as_mut_ptr(), probe.keys.len() as i32, null_mut(), 0);
         while pg_sys::index_getnext_slot(scan, pg_sys::ScanDirection::ForwardScanDirection, self.child_slot) {
             let child = Row::in_slot(self.child_slot, self.child);
-            if scratch.run(|| (is_exact || self.refers(&child, &parent)) && !visit(&child)) {
-                break;
+            let is_sure = is_whole_key && !(*scan).xs_recheck;
+            match scratch.run(|| (is_sure || self.refers(&child, &parent)).then(|| visit(&child))) {
+                Some(true) => {}
+                Some(false) => break,
+                None if others == self.patience && self.probes.len() > 1 => return false,
+                None => (others, self.allowance) = (others + 1, self.allowance.map(|rows| rows.saturating_sub(1))),
             }
         }
+        true
     }
 
     /// None if a column is null. `side` is 0 for a parent and 1 for a child.
@@ -245,8 +204,43 @@ impl Reference {
         })
     }
 
-    /// Reads the child once.
-    unsafe fn by_hashing(
+    unsafe fn has_hashed_child(&mut self) -> bool {
+        if self.allowance.take_if(|rows| *rows == 0).is_some() {
+            let mut rows = Vec::new();
+            Table::open((*self.child).rd_id, Mode::AccessShare, |table| {
+                let mut reader = BlockReader::new(table);
+                for block in 0..reader.blocks() {
+                    reader.visit(block, |row| rows.extend(self.hash(row, 1).map(|hash| (hash, row.tid()))));
+                    if rows.len() > MOST_HASHED {
+                        return;
+                    }
+                }
+                rows.sort_unstable();
+                self.hashed = Some(rows);
+            });
+        }
+        self.hashed.is_some()
+    }
+
+    unsafe fn by_hash(&mut self, parent: Tid, snapshot: pg_sys::Snapshot, mut visit: impl FnMut(&Row) -> bool) {
+        let Some((hash, parent)) = self.parent_at(parent, snapshot).and_then(|row| Some((self.hash(&row, 0)?, row)))
+        else {
+            return;
+        };
+        let rows = self.hashed.as_deref().unwrap_or_default();
+        let alike = rows[rows.partition_point(|row| row.0 < hash)..].iter().take_while(|row| row.0 == hash);
+        for place in alike.map(|row| row.1).collect::<Vec<_>>() {
+            if pg_sys::table_tuple_fetch_row_version(self.child, &mut place.pointer(), snapshot, self.child_slot) {
+                let child = Row::in_slot(self.child_slot, self.child);
+                if self.refers(&child, &parent) && !visit(&child) {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// Reads the child once, and hashes the parents.
+    unsafe fn by_scan(
         &mut self,
         parents: &[Tid],
         snapshot: pg_sys::Snapshot,
@@ -260,6 +254,8 @@ impl Reference {
         }
         Table::open((*self.child).rd_id, Mode::AccessShare, |table| {
             let mut reader = BlockReader::new(table);
+            self.allowance =
+                self.allowance.map(|rows| rows.saturating_sub(ROWS_PER_BLOCK * u64::from(reader.blocks())));
             for block in 0..reader.blocks() {
                 if wanted.is_empty() {
                     break;

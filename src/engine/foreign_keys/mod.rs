@@ -6,4 +6,5 @@
 
 pub(super) mod actions;
 pub mod children;
+mod key;
 pub mod queries;

@@ -198,6 +198,7 @@ type Callback = Option<unsafe extern "C-unwind" fn()>;
 
 copied! {
     const MaxHeapTuplesPerPage: u32 = (BLCKSZ - 24) / 28;
+    const HTEqualStrategyNumber: u32 = 1;
     const STATEMENT_TIMEOUT: u8 = 3;
     const XLOG_HEAP_DELETE: u8 = 0x10;
     const XLHL_KEYS_UPDATED: u8 = 0x10;
@@ -312,7 +313,8 @@ mod tests {
 
     #[test]
     fn what_is_copied_agrees_with_the_servers_headers() {
-        let headers = "postgres access/heapam_xlog catalog/pg_db_role_setting catalog/pg_depend catalog/pg_inherits \
+        let headers =
+            "postgres access/hash access/heapam_xlog catalog/pg_db_role_setting catalog/pg_depend catalog/pg_inherits \
                        catalog/pg_language catalog/pg_partitioned_table catalog/pg_rewrite lib/dshash \
                        catalog/pg_constraint utils/pgstat_internal utils/timeout";
         let mut source: String = headers.split(' ').map(|header| format!("#include \"{header}.h\"\n")).collect();

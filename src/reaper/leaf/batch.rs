@@ -44,6 +44,8 @@ pub struct Batch {
     /// Empty until the table is locked.
     pub name: String,
     pub reading: Micros,
+    /// Along foreign keys.
+    pub searching: Micros,
     /// When all was done but the commit, whose wait is no row's cost.
     pub done_at: Option<Micros>,
     pub group: Group,
@@ -172,6 +174,7 @@ impl Leaf {
         batch.reading = clock::steady() - started;
         batch.group =
             leg.lineup.insert(Lineup::of(binding, found, &references, &mandate, &leg.pinned)).next_group(most);
+        batch.searching = clock::steady() - started - batch.reading;
         Ok(())
     }
 

@@ -74,8 +74,17 @@ impl Leaf {
             self.legs[lane.number()] = None;
         }
         let (stage, name, group) = (Stage::Locking, String::new(), Group::default());
-        let mut batch =
-            Batch { lane, stage, name, reading: 0, done_at: None, group, runs_user_code: false, complaint: None };
+        let mut batch = Batch {
+            lane,
+            stage,
+            name,
+            reading: 0,
+            searching: 0,
+            done_at: None,
+            group,
+            runs_user_code: false,
+            complaint: None,
+        };
         let result = xact::run(|| self.work(budget, &mut batch));
         if batch.runs_user_code {
             lock::release_advisory();
@@ -96,7 +105,9 @@ impl Leaf {
         self.advance(&mut batch, verdict, finished);
         self.publish(&batch, effort.total - deleting, finished);
         let rows = if let Outcome::Committed { deleted, .. } = outcome { deleted as u64 } else { 0 };
-        self.last = Usage { started: started.steady, finished: finished.steady, rows, wal_bytes };
+        let has_more = self.legs[batch.lane.number()].as_ref().is_some_and(|leg| leg.lineup.is_some());
+        let invested = if has_more { batch.searching } else { 0 };
+        self.last = Usage { started: started.steady, finished: finished.steady, rows, wal_bytes, invested };
         self.last
     }
 
@@ -162,10 +173,14 @@ impl Leaf {
         }
     }
 
-    fn publish(&self, batch: &Batch, searching: Micros, now: Now) {
+    fn publish(&self, batch: &Batch, looking: Micros, now: Now) {
+        // The policy may be gone, and its entry with it.
+        if batch.name.is_empty() && batch.complaint.is_none() {
+            return;
+        }
         table::update(self.oid, |entry| entry.progress = self.progress);
         table::update(self.root, |entry| {
-            (entry.counters.last_run, entry.counters.busy_time) = (now.wall, entry.counters.busy_time + searching);
+            (entry.counters.last_run, entry.counters.busy_time) = (now.wall, entry.counters.busy_time + looking);
         });
         let wait = self.progress.course.stumbling_for();
         let is_notable = |failure: &&Error| failure.code != Code::LOCKED || wait == 0 || wait >= NOTABLE_WAIT;

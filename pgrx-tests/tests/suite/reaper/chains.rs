@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use pg_ttl_tests::{heavy, Conn};
+use pg_ttl_tests::{heavy, timed, Conn};
 
 use super::{cluster, stat, trigger};
 
@@ -125,4 +125,44 @@ fn a_hold_that_begins_while_a_chain_is_going_stops_it() {
     db.eventually_stores("t WHERE id = -1", 0);
     db.run("SELECT pg_sleep(0.3)");
     assert_eq!(db.stored("t"), stored);
+}
+
+#[test]
+fn following_a_chain_is_quick_with_any_index_or_none() {
+    let _load = heavy();
+    let cluster = cluster(&[]);
+    let mut db = cluster.connect();
+    for indexes in [
+        "",
+        "CREATE INDEX ON t USING hash (prev)",
+        "CREATE INDEX ON t (tenant, at); CREATE INDEX ON t (prev); CREATE INDEX ON t (tenant)",
+        // The index is marked as not for older snapshots.
+        "UPDATE t SET note = 1 WHERE id > 19990; CREATE INDEX ON t (tenant, prev)",
+    ] {
+        db.run(&format!(
+            "DROP TABLE IF EXISTS t; CREATE TABLE t (tenant int, id int, prev int, at timestamptz, note int, PRIMARY KEY (tenant, id)) WITH (fillfactor = 80);
+             INSERT INTO t SELECT 1, g, nullif(g - 1, 0), CASE WHEN g < 20000 THEN now() END FROM generate_series(1, 20000) g;
+             {indexes}; ALTER TABLE t ADD FOREIGN KEY (tenant, prev) REFERENCES t; SELECT ttl.expire_at('t', 'at'), ttl.pause('t')"
+        ));
+        db.expect("SET statement_timeout = '10s'; SELECT ttl.reap('t')", "0");
+        assert!(db.notices().contains("could not delete 19999 rows"), "{indexes}");
+    }
+}
+
+#[test]
+fn another_policys_cap_and_hours_hold_for_the_rows_that_refer_to_ours() {
+    let _quiet = timed();
+    let cluster = cluster(&[]);
+    let mut db = cluster.connect();
+    let hours = "to_char(now() + '2 hours', 'HH24:MI-') || to_char(now() + '3 hours', 'HH24:MI')";
+    for limit in ["max_rows_per_second => 1".to_owned(), format!("active_hours => {hours}")] {
+        db.run(&format!(
+            "DROP TABLE IF EXISTS a, b; CREATE TABLE a (id int PRIMARY KEY, b int, at timestamptz);
+             CREATE TABLE b (id int PRIMARY KEY, a int REFERENCES a, at timestamptz); ALTER TABLE a ADD FOREIGN KEY (b) REFERENCES b;
+             INSERT INTO a VALUES (1, NULL, now()); INSERT INTO b SELECT generate_series(1, 500), 1, now();
+             SELECT ttl.expire_at('a', 'at'), ttl.expire_at('b', 'at'), ttl.configure('b', {limit})"
+        ));
+        db.eventually(&stat("a", "blocked_rows"), "1");
+        assert!(db.stored("b") > 400, "{limit}");
+    }
 }

@@ -107,3 +107,16 @@ fn another_roles_trigger_cannot_ask_for_the_owners_hidden_rows() {
     guest.run("INSERT INTO t VALUES (1)");
     assert_eq!(guest.notices(), "WARNING: 0");
 }
+
+#[test]
+fn looking_for_children_runs_no_function_of_an_index_predicate() {
+    let (cluster, mut db, mut guest) = guest_with("REFERENCES");
+    guest.run(
+        "CREATE FUNCTION cutoff() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RAISE LOG 'run by %', current_user; RETURN 0; END $$;
+         CREATE TABLE c (id int REFERENCES t, n int); CREATE INDEX ON c (id) WHERE n > cutoff()",
+    );
+    // The server's own check of the key runs it as the child's owner.
+    db.run("SELECT ttl.resume('t')");
+    db.eventually(&super::stat("t", "deleted_rows"), "2");
+    assert!(cluster.log().contains("run by guest") && !cluster.log().contains("run by postgres"));
+}

@@ -1,6 +1,6 @@
 use pg_ttl_tests::heavy;
 
-use super::{backlog, cluster, stat, trigger};
+use super::{backlog, cluster, stat, trigger, WORKER};
 
 #[test]
 fn a_thousand_small_tables_stay_current_beside_a_huge_backlog() {
@@ -68,4 +68,18 @@ fn having_no_free_slot_is_reported_once() {
     db.run("SELECT pg_sleep(1.5)");
     assert_eq!(cluster.log().matches("no free background worker slot").count(), 1);
     assert_eq!(db.stored("t"), 10);
+}
+
+#[test]
+fn a_database_that_may_not_delete_yet_takes_no_turns_from_another() {
+    let cluster = cluster(&["ttl.max_workers = 1"]);
+    let (mut db, mut closed) = (cluster.connect(), cluster.create_database("closed"));
+    [&mut db, &mut closed].into_iter().for_each(|db| backlog(db, "t", 10_000));
+    let hours = "to_char(now() + '2 hours', 'HH24:MI-') || to_char(now() + '3 hours', 'HH24:MI')";
+    closed.run(&format!("SELECT ttl.configure('t', active_hours => {hours}), ttl.resume('t')"));
+    db.run("SELECT ttl.configure('t', 100), ttl.resume('t')");
+    pg_ttl_tests::eventually("one worker stays", || {
+        let workers = db.rows(&format!("{WORKER}; SELECT pg_sleep(2); {WORKER}"));
+        workers.len() == 3 && workers[0] == workers[2]
+    });
 }

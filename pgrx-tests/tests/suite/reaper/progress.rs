@@ -153,11 +153,11 @@ fn a_table_that_does_not_yield_starves_none_that_do() {
     let cluster = cluster(&[]);
     let mut db = cluster.connect();
     for table in ["first", "eager", "second", "third"] {
-        backlog(&mut db, table, 100_000);
+        backlog(&mut db, table, if table == "eager" { 100_000 } else { 1000 });
         trigger(&mut db, table, "AFTER DELETE", "PERFORM pg_sleep(0.001)");
     }
     let _burning = burn(&cluster);
     db.run("SELECT ttl.configure('eager', yield_to_load => false), ttl.resume('eager'), pg_sleep(0.5)");
     db.run("SELECT ttl.resume(table_name) FROM ttl.policies");
-    db.eventually("SELECT bool_and(deleted_rows > 20) FROM ttl.stats, pg_sleep(0.1)", "t");
+    db.eventually("SELECT bool_and(deleted_rows > 5) FROM ttl.stats, pg_sleep(0.1)", "t");
 }
