@@ -32,6 +32,8 @@ pub struct Throttle {
     lag_sampled_at: Micros,
     /// The last batch on the share that tables have in common.
     last: Usage,
+    /// That share is offered as of this time, so that it goes to the table whose turn is next.
+    pub round_began: Micros,
 }
 
 fn users_wal() -> i64 {
@@ -55,6 +57,7 @@ impl Throttle {
             sampled_wal: users_wal(),
             lag_sampled_at: 0,
             last: Usage::default(),
+            round_began: now,
         }
     }
 
@@ -112,6 +115,9 @@ impl Throttle {
         ];
         if let Some(wait) = waits.into_iter().flatten().filter(|wait| wait.0 > now).max_by_key(|wait| wait.0) {
             return Err((wait.0, Some(wait.1)));
+        }
+        if pace.limit.is_some() && !has_own_share && rested_at > self.round_began && rested_at <= now {
+            return Err((now, pace.limit));
         }
         let rows = pacing::per_batch(table_rate).min(pacing::per_batch(cluster_rate)) as usize;
         let rows = rows.min(pace.max_rows()).min(options.batch_size() as usize).max(1);
