@@ -13,8 +13,8 @@ use crate::pg::tuple::{Row, Tid, Version};
 pub struct Victim {
     version: Version,
     ripe: Micros,
+    /// Never, for a row that is protected.
     due: Micros,
-    is_protected: bool,
 }
 
 impl Victim {
@@ -38,7 +38,7 @@ impl Victim {
 
     /// Whether it has to be saved.
     pub(super) fn is_protected(&self) -> bool {
-        self.is_protected
+        self.due == NEVER
     }
 }
 
@@ -90,7 +90,7 @@ impl<'a> Judge<'a> {
     }
 
     /// For the reaper.
-    #[inline]
+    #[inline(always)]
     pub fn may_delete(&self, row: &Row) -> Result<Victim, Kept> {
         let expiry = self.binding.rule.expiry(row);
         let due = self.after_grace(expiry);
@@ -99,12 +99,9 @@ impl<'a> Judge<'a> {
         }
         match self.protection().shield(row, expiry) {
             Some(shield) if shield.is_running => Err(Kept::Held(shield.until)),
-            ended => Ok(Victim {
-                version: row.version(),
-                ripe: due,
-                due: ended.map_or(due, |shield| shield.until.max(due)),
-                is_protected: false,
-            }),
+            ended => {
+                Ok(Victim { version: row.version(), ripe: due, due: ended.map_or(due, |shield| shield.until.max(due)) })
+            }
         }
     }
 
@@ -115,7 +112,7 @@ impl<'a> Judge<'a> {
 
     /// For a write that needs the row gone. None if it is live. If it is protected, `make_way` saves it.
     pub fn may_displace(&self, row: &Row) -> Option<Victim> {
-        let displaced = || Victim { version: row.version(), ripe: NEVER, due: NEVER, is_protected: true };
+        let displaced = || Victim { version: row.version(), ripe: NEVER, due: NEVER };
         has_expired(self.binding.rule.expiry(row), self.now)
             .then(|| self.may_delete(row).unwrap_or_else(|_| displaced()))
     }
@@ -125,7 +122,7 @@ impl<'a> Judge<'a> {
     pub fn may_erase(&self, row: &Row) -> Result<Victim, Kept> {
         let expiry = self.binding.rule.expiry(row);
         let due = self.after_grace(expiry);
-        let victim = Victim { version: row.version(), ripe: due, due, is_protected: false };
+        let victim = Victim { version: row.version(), ripe: due, due };
         has_expired(expiry, self.now).then_some(victim).ok_or(Kept::ByTime(expiry))
     }
 }

@@ -76,8 +76,10 @@ impl Lineup {
         Self { rows, queue, cause }
     }
 
-    pub fn found(&self, number: u32) -> Victim {
-        self.rows[number as usize].expect("the rows that were found come first")
+    /// For a row of the queue.
+    #[inline]
+    pub fn victim(&self, number: u32) -> Victim {
+        self.rows[number as usize].expect("the queue has only victims")
     }
 
     pub fn note_pinned(&self, pinned: &mut Pinned) {
@@ -86,11 +88,13 @@ impl Lineup {
 
     pub fn next_group(&mut self, most: usize) -> Group {
         let mut numbers = self.queue.next_group(most);
-        numbers.sort_unstable_by_key(|&row| {
-            let version = version_of(&self.rows[row as usize]);
-            (version.table().to_u32(), version.tid())
-        });
-        let victims = numbers.iter().filter_map(|&row| self.rows[row as usize].ok()).collect();
+        if self.queue.has_links() {
+            numbers.sort_unstable_by_key(|&row| {
+                let version = version_of(&self.rows[row as usize]);
+                (version.table().to_u32(), version.tid())
+            });
+        }
+        let victims = numbers.iter().map(|&row| self.victim(row)).collect();
         Group { numbers, victims }
     }
 

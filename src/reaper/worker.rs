@@ -47,6 +47,7 @@ struct Worker {
 
 fn worker(slot: usize) {
     let slot = super::enter(slot, &[(c"lock_timeout", "5ms")]).or_raise();
+    process::keep_freed_memory(8 << 20);
     let (database, clock_steps, now) = (session::database(), uptime::read(), clock::steady());
     let Handover { mark: any_table_mark, turn, history_rows, .. } = shared::table::get(Oid::INVALID).handover;
     let mut worker = Worker {

@@ -99,7 +99,7 @@ impl Queue {
         let is_open = |entry: &(u32, bool)| self.states[entry.0 as usize] == State::Open;
         let start =
             self.group.start + self.order[self.group.start..].iter().take_while(|entry| !is_open(entry)).count();
-        let (mut rows, mut taken, mut end) = (Vec::new(), 0, start);
+        let (mut rows, mut taken, mut end) = (Vec::with_capacity(most.min(self.order.len())), 0, start);
         for (after, entry) in (start + 1..).zip(&self.order[start..]) {
             if taken > 0 && rows.len() >= most {
                 break;
@@ -114,6 +114,11 @@ impl Queue {
         rows.truncate(taken);
         self.group = start..end;
         rows
+    }
+
+    /// If not, groups come in the order of the seeds.
+    pub fn has_links(&self) -> bool {
+        self.graph.edge_count() > 0
     }
 
     fn open_in(&self, entries: Range<usize>) -> impl Iterator<Item = (u32, bool)> + '_ {

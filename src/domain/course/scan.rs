@@ -15,6 +15,7 @@ use crate::domain::rule::has_expired;
 pub const RANGE: u32 = 64;
 /// Rows that were set aside in more blocks than this are looked up in the index.
 const MOST_REREAD: u64 = 1024;
+const ROWS_EXPECTED: usize = 10_000;
 
 /// When the earliest row of each range of a swept table is due. A range that has not been read whole is due always.
 #[derive(Default)]
@@ -134,7 +135,15 @@ impl Scan {
     ) -> Vec<V> {
         let Some(next) = self.stretch.next else { return Vec::new() };
         let through = self.stretch.extent.through;
-        let mut page = Page { through, next, most, rows: Vec::new(), left_over: None, earliest: NEVER, release: NEVER };
+        let mut page = Page {
+            through,
+            next,
+            most,
+            rows: Vec::with_capacity(most.min(ROWS_EXPECTED)),
+            left_over: None,
+            earliest: NEVER,
+            release: NEVER,
+        };
         let mut blocks = self.blocks.iter();
         blocks.advance_to(block_of(next));
         for (count, block) in (1u32..).zip(blocks) {

@@ -103,6 +103,16 @@ pub fn exit_for_restart() {
     unsafe { pg_sys::proc_exit(1) }
 }
 
+/// Has `malloc` keep up to this much of what is freed. Taking a batch's arrays from the kernel anew would be a sixth of its time.
+pub fn keep_freed_memory(_bytes: i32) {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only tune the allocator.
+    unsafe {
+        libc::mallopt(libc::M_TRIM_THRESHOLD, _bytes);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, _bytes / 2);
+    }
+}
+
 /// Sleeps until the latch is set or the time has passed.
 pub fn sleep(duration: Micros) {
     let milliseconds = (duration.clamp(0, 3_600_000 * MILLISECOND) + MILLISECOND - 1) / MILLISECOND;

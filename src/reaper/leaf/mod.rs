@@ -159,10 +159,10 @@ impl Leaf {
         }
         let (kept, next_writer) = (lineup.queue.take_kept(), session::next_full_transaction_id());
         let left = kept.into_iter().map(|(row, obstacle)| {
-            let found = find::spot(&lineup.found(row), next_writer);
+            let found = find::spot(&lineup.victim(row), next_writer);
             Left { obstacle, found, stored: leg.rewritten.remove(&found.place).unwrap_or(found) }
         });
-        let open = lineup.queue.first_open().map(|row| lineup.found(row).tid().0);
+        let open = lineup.queue.first_open().map(|row| lineup.victim(row).tid().0);
         self.progress.course.advance(batch.lane, leg.scan.stretch(open), left, now);
         if open.is_none() {
             lineup.note_pinned(&mut leg.pinned);
