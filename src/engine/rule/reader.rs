@@ -120,7 +120,7 @@ impl Reader {
     }
 
     /// The values must have the types that the reader was made for.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn read(&self, Values { time, lifetime }: Values) -> (Time, Lifetime) {
         let time = match time {
             None => Time::Absent,
@@ -134,7 +134,7 @@ impl Reader {
     }
 
     /// As for `read`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn expiry(&self, values: Values) -> Micros {
         let (time, lifetime) = self.read(values);
         self.rule.expiry(time, lifetime)

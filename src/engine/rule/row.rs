@@ -43,13 +43,13 @@ impl RowRule {
     }
 
     /// Panics if the row is of a table whose columns are others.
-    #[inline]
+    #[inline(always)]
     fn value(row: &Row, column: &Column) -> Option<Datum> {
         assert!(row.attribute(column.number).atttypid == column.type_oid);
         row.datum(column.number)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, row: &Row) -> (Time, Lifetime) {
         let lifetime = self.columns.lifetime.as_ref().and_then(|column| Self::value(row, column));
         // SAFETY: `value` checks the types.
@@ -62,7 +62,7 @@ impl RowRule {
         unsafe { self.reader.read(Values::of_time(Self::value(row, &self.columns.time))) }.0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn expiry(&self, row: &Row) -> Micros {
         let (time, lifetime) = self.read(row);
         self.reader.rule().expiry(time, lifetime)
