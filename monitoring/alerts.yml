@@ -11,7 +11,7 @@ groups:
           summary: "{{ $labels.table }} still stores a row that was due {{ $value | humanizeDuration }} ago"
 
       - alert: TtlReaperStopped
-        expr: sql_ttl_problems{problem=~"reaper_off|no_worker_slot"} > 0
+        expr: sql_ttl_problems{problem=~"reaper_off|no_worker_slot|reaper_failing|reaper_stalled"} > 0
         for: 15m
         labels: {severity: warning}
         annotations:

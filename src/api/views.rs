@@ -50,11 +50,12 @@ fn stats_of(call: &Call) -> Result<()> {
 /// Every time is read from a row. Where a table can only be sampled, the reaper's notes suggest more blocks to read.
 fn oldest_overdue(call: &Call) -> Result<Option<Span>> {
     let Some(Ok(Some(root))) = visible_table(call)?.map(Binding::own) else { return Ok(None) };
-    let (now, mut oldest) = (now::statement(), NEVER);
+    let (now, mut oldest, mut is_whole) = (now::statement(), NEVER, true);
     for leaf in Binding::leaves(&family::attached_members(root.table))? {
         let judge = Judge::new(&leaf, now);
         let Some(earliest) = survey::earliest(&leaf, judge.after_grace(0), |row| judge.due(row)) else {
-            return Ok(None);
+            is_whole = false;
+            continue;
         };
         oldest = oldest.min(earliest.time);
         if !earliest.is_exact {
@@ -66,7 +67,8 @@ fn oldest_overdue(call: &Call) -> Result<Option<Span>> {
             });
         }
     }
-    Ok(Some(Span::of(now.saturating_sub(oldest).max(0))))
+    // A table that is locked may have any row.
+    Ok((is_whole || oldest <= now).then(|| Span::of(now.saturating_sub(oldest).max(0))))
 }
 
 fn delays_of(call: &Call) -> Result<()> {

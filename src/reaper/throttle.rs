@@ -32,8 +32,10 @@ pub struct Throttle {
     lag_sampled_at: Micros,
     /// The last batch on the share that tables have in common.
     last: Usage,
-    /// That share is offered as of this time, so that it goes to the table whose turn is next.
-    pub round_began: Micros,
+    /// In this round a table has had to wait for that share, and a batch on another has run since. The table that follows
+    /// such a batch would otherwise always be the one to find the wait over.
+    has_waiter: bool,
+    is_reserved: bool,
 }
 
 fn users_wal() -> i64 {
@@ -57,8 +59,13 @@ impl Throttle {
             sampled_wal: users_wal(),
             lag_sampled_at: 0,
             last: Usage::default(),
-            round_began: now,
+            has_waiter: false,
+            is_reserved: false,
         }
+    }
+
+    pub fn begin_round(&mut self) {
+        (self.has_waiter, self.is_reserved) = (false, false);
     }
 
     fn sample(&mut self, now: Micros) -> Load {
@@ -114,9 +121,10 @@ impl Throttle {
             pace.limit.map(|limit| (rested_at.min(now + RECONSIDER), limit)),
         ];
         if let Some(wait) = waits.into_iter().flatten().filter(|wait| wait.0 > now).max_by_key(|wait| wait.0) {
+            self.has_waiter |= !has_own_share && rested_at > now;
             return Err((wait.0, Some(wait.1)));
         }
-        if pace.limit.is_some() && !has_own_share && rested_at > self.round_began && rested_at <= now {
+        if pace.limit.is_some() && !has_own_share && self.is_reserved {
             return Err((now, pace.limit));
         }
         let rows = pacing::per_batch(table_rate).min(pacing::per_batch(cluster_rate)) as usize;
@@ -144,7 +152,9 @@ impl Throttle {
         share(&caps::get().rows_ready_at, usage.rows, settings::MAX_ROWS_PER_SECOND.get().into());
         share(&caps::get().wal_ready_at, usage.wal_bytes, settings::max_wal_bytes_per_second());
         caps::get().reaper_wal.fetch_add(usage.wal_bytes as i64, SeqCst);
-        if !budget.has_own_share {
+        if budget.has_own_share {
+            self.is_reserved = self.has_waiter;
+        } else {
             self.last = usage;
         }
     }

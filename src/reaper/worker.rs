@@ -114,7 +114,7 @@ impl Worker {
     fn round(&mut self) -> Micros {
         let mut wake_at = self.follow_changes().min(self.chores.run());
         let tables = self.roster.table_count();
-        self.throttle.round_began = clock::steady();
+        self.throttle.begin_round();
         let mut families = std::mem::take(&mut self.roster.families);
         let mut later = families.split_off(&self.turn.saturating_add(1));
         for family in later.values_mut().chain(families.values_mut()) {

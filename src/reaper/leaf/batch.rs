@@ -142,7 +142,10 @@ impl Leaf {
         let leg = match &mut self.legs[lane.number()] {
             Some(leg) => leg,
             none => {
-                let (grace, entries) = (binding.policy.options.grace(), budget.time as u64 * ENTRIES_PER_MICROSECOND);
+                // The rest that follows a walk over dead entries would keep due rows waiting.
+                let thrift = if budget.is_contended && lane != Lane::Due { 10 } else { 1 };
+                let (grace, entries) =
+                    (binding.policy.options.grace(), budget.time as u64 * ENTRIES_PER_MICROSECOND / thrift);
                 let scan = find::choose((course, lane), (table, binding), &mut self.ranges, grace, entries)
                     .ok_or_else(|| Error::new(Code::LOCKED, "the expiry index is locked by another transaction"))?;
                 none.insert(Box::new(Leg {

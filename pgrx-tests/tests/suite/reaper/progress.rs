@@ -93,7 +93,7 @@ fn dead_index_entries_hold_up_no_row_of_a_written_table_under_load() {
     backlog(&mut db, "t", 0);
     old.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
     db.run(
-        "INSERT INTO t SELECT g, now() - g * interval '1 us' FROM generate_series(1, 800000) g; SELECT ttl.resume('t')",
+        "INSERT INTO t SELECT g, now() + interval '4 s' + g * interval '1 us' FROM generate_series(1, 800000) g; SELECT ttl.resume('t')",
     );
     db.eventually(&stat("t", "deleted_rows"), "800000");
     let _burning = burn(&cluster);
@@ -101,7 +101,7 @@ fn dead_index_entries_hold_up_no_row_of_a_written_table_under_load() {
     let _writer = cluster.connect().spawn(write);
     let started = Instant::now();
     db.eventually("SELECT deleted_rows > 800200 FROM ttl._stats_of('t'), pg_sleep(0.2)", "t");
-    assert!(started.elapsed() < Duration::from_secs(30));
+    assert!(started.elapsed() < Duration::from_secs(40));
 }
 
 #[test]

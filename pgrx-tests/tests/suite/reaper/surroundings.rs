@@ -19,7 +19,7 @@ fn large(db: &mut Conn, table: &str) {
 #[test]
 fn maintenance_and_ddl_lose_no_deadlock_to_an_index_build() {
     let _quiet = timed();
-    let cluster = cluster(&[]);
+    let cluster = cluster(&["deadlock_timeout = 500ms"]);
     let (mut db, mut user) = (cluster.connect(), cluster.connect());
     // The last has met the build so often that it would be left to wait.
     for statements in [
@@ -36,7 +36,8 @@ fn maintenance_and_ddl_lose_no_deadlock_to_an_index_build() {
                 "SELECT wait_event FROM pg_stat_activity WHERE backend_type = 'pg_ttl builder'",
                 "virtualxid",
             );
-            user.run(&format!("SAVEPOINT s; {statement}; ROLLBACK TO s"));
+            // By then the builder has looked for a deadlock and found none.
+            user.run(&format!("SELECT pg_sleep(0.55); SAVEPOINT s; {statement}; ROLLBACK TO s"));
         }
         user.run("COMMIT");
         db.run("CALL ttl.wait('t', '1 minute')");
@@ -192,5 +193,20 @@ fn write_skew_through_a_function_that_reads_rows_does_not_commit() {
         first.run(&format!("{}; COMMIT", steps[1]));
         second.fails(&format!("{}; COMMIT", steps[1]), "40001");
         second.run("ROLLBACK");
+    }
+}
+
+#[test]
+fn a_locked_partition_is_not_taken_for_one_with_nothing_overdue() {
+    let cluster = cluster(&[]);
+    let (mut db, mut holder) = (cluster.connect(), cluster.connect());
+    db.run(
+        "CREATE TABLE t (id int, at timestamptz) PARTITION BY LIST (id); CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
+         CREATE TABLE t2 PARTITION OF t DEFAULT; SELECT ttl.expire_at('t', 'at'), ttl.pause('t'); INSERT INTO t VALUES (1, '2000-01-01')",
+    );
+    for (locked, overdue) in [("t1", "NULL"), ("t2", "t")] {
+        holder.run(&format!("BEGIN; LOCK {locked}"));
+        db.expect(&stat("t", "oldest_overdue > '1 day'"), overdue);
+        holder.run("COMMIT");
     }
 }
